@@ -1,0 +1,48 @@
+// Command weir is admission control for multi-tenant HTTP APIs.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+	_ "time/tzdata" // calendar windows and schedules work on a machine with no zone files
+
+	"github.com/spf13/cobra"
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	err := rootCommand().ExecuteContext(ctx)
+	if err == nil {
+		return
+	}
+	fmt.Fprintln(os.Stderr, err)
+	var exit interface{ ExitCode() int }
+	if errors.As(err, &exit) && exit.ExitCode() > 0 {
+		os.Exit(exit.ExitCode())
+	}
+	os.Exit(1)
+}
+
+func rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:           "weir",
+		Short:         "Admission control for multi-tenant HTTP APIs",
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.PersistentFlags().StringP("config", "c", "weir.yaml", "the policy file")
+	root.AddCommand(versionCommand())
+	root.AddCommand(serveCommands()...)
+	root.AddCommand(policyCommands()...)
+	root.AddCommand(recordCommands()...)
+	root.AddCommand(callerCommands()...)
+	return root
+}
+
+// policyPath is the file that -c names.
+func policyPath(cmd *cobra.Command) string { return cmd.Flag("config").Value.String() }
