@@ -1,0 +1,69 @@
+package sqlstore
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/stdlib"
+)
+
+const (
+	postgresConnections = 16
+	// longestName is where PostgreSQL cuts a name short, which would join two namespaces.
+	longestName = 63
+)
+
+func (s *store) openPostgres(url, namespace string) error {
+	config, err := pgx.ParseConfig(url)
+	if err != nil {
+		// The driver's error quotes the URL, and cannot find the password in a malformed one.
+		return errors.New("the PostgreSQL URL cannot be used: write postgres://user:password@host/database, " +
+			"escape the password's punctuation, and check its options and the files that they name")
+	}
+	schema := "weir"
+	if namespace != "weir" {
+		schema = "weir_" + namespace
+	}
+	if len(schema) > longestName {
+		return fmt.Errorf("namespace %q is too long for PostgreSQL: use at most %d bytes", namespace, longestName-len("weir_"))
+	}
+	s.postgres, s.schema = true, pgx.Identifier{schema}.Sanitize()
+	s.now = "CAST(extract(epoch FROM clock_timestamp()) * 1000 AS BIGINT)"
+	config.ConnectTimeout = cmp.Or(config.ConnectTimeout, 3*time.Second)
+	params := config.RuntimeParams
+	params["search_path"] = s.schema
+	params["application_name"] = cmp.Or(params["application_name"], "weir")
+	// A node that freezes in a transaction must not hold its locks for ever.
+	params["idle_in_transaction_session_timeout"] = "15s"
+
+	s.write = stdlib.OpenDB(*config)
+	s.write.SetMaxOpenConns(postgresConnections)
+	s.write.SetMaxIdleConns(postgresConnections)
+	s.write.SetConnMaxIdleTime(5 * time.Minute)
+	s.write.SetConnMaxLifetime(time.Hour)
+	s.read = s.write
+
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	err = s.ready(ctx)
+	if err != nil && !needsOperator(err) {
+		s.log.Warn("records: PostgreSQL cannot be reached, and will be tried again when it is needed", "error", err)
+		return nil
+	}
+	return err
+}
+
+// needsOperator reports an error that waiting will not mend: a wrong password
+// (class 28), no such database (3D), a missing privilege (42) or a newer schema.
+func needsOperator(err error) bool {
+	if server, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return strings.HasPrefix(server.Code, "28") || strings.HasPrefix(server.Code, "3D") || strings.HasPrefix(server.Code, "42")
+	}
+	return errors.Is(err, errNewerSchema)
+}

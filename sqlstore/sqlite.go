@@ -1,0 +1,73 @@
+package sqlstore
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/gofrs/flock"
+	_ "modernc.org/sqlite" // the driver
+)
+
+const (
+	sqliteReaders = 4
+	// sqliteOptions wait for another process's write, and put each commit on disk before it returns.
+	sqliteOptions = "_busy_timeout=10000&_journal_mode=WAL&_synchronous=FULL&_foreign_keys=1" +
+		"&_pragma=fullfsync(1)&_pragma=journal_size_limit(67108864)"
+)
+
+func (s *store) openSQLite(file string) (err error) {
+	s.now = "CAST(unixepoch('subsec') * 1000 AS BIGINT)"
+	if file, err = filepath.Abs(file); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(filepath.Dir(file), 0o700); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+	// SQLite's switch to WAL fails at once, in place of waiting, if another process is making it too.
+	lock := flock.New(file + ".lock")
+	if _, err := lock.TryLockContext(ctx, 5*time.Millisecond); err != nil {
+		return fmt.Errorf("locking %s: %w", lock.Path(), err)
+	}
+	defer lock.Close()
+	if err := createPrivate(file); err != nil {
+		return err
+	}
+
+	uri := url.URL{Scheme: "file", Path: "/" + strings.TrimPrefix(filepath.ToSlash(file), "/"), RawQuery: sqliteOptions}
+	if s.read, err = sql.Open("sqlite", uri.String()+"&_query_only=1"); err != nil {
+		return err
+	}
+	if s.write, err = sql.Open("sqlite", uri.String()+"&_txlock=immediate"); err != nil {
+		return err
+	}
+	s.read.SetMaxOpenConns(sqliteReaders)
+	s.read.SetMaxIdleConns(sqliteReaders)
+	s.write.SetMaxOpenConns(1)
+	if err := s.ready(ctx); err != nil {
+		return fmt.Errorf("%s: %w", file, err)
+	}
+	return nil
+}
+
+// createPrivate makes the file if there is none. SQLite gives its log the same
+// mode. A file that exists is not opened, since closing it again would drop the
+// locks that this process holds on it.
+func createPrivate(file string) error {
+	f, err := os.OpenFile(file, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600)
+	if errors.Is(err, fs.ErrExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return f.Close()
+}

@@ -1,0 +1,125 @@
+// Package sqlstore keeps Weir's records (API keys, overrides, stored replies and
+// runs) in SQLite or PostgreSQL. Pass [Open] to weir.WithRecords.
+//
+// Each namespace has a SQLite file or a PostgreSQL schema to itself, so that no
+// statement can reach another policy's records, and each is upgraded alone.
+// Both databases run the same statements.
+package sqlstore
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync/atomic"
+
+	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/records"
+)
+
+type store struct {
+	// SQLite has one writer, so there write is a single connection, for which
+	// callers queue, and read is a pool. On PostgreSQL they are one pool.
+	read, write *sql.DB
+	postgres    bool
+	// schema is the namespace's PostgreSQL schema, quoted.
+	schema string
+	// now is an SQL expression for the database's clock, in Unix milliseconds.
+	now string
+	log *slog.Logger
+
+	migrated  atomic.Bool
+	migrating chan struct{} // a lock that a context can give up on
+}
+
+// Open opens the policy's records and brings their tables up to date. Any
+// number of processes may do so at once. If PostgreSQL cannot be reached, Open
+// succeeds, and the tables are brought up to date when it returns.
+func Open(p *policy.Policy, log *slog.Logger) (records.Store, error) {
+	if log == nil {
+		log = slog.Default()
+	}
+	s := &store{log: log, migrating: make(chan struct{}, 1)}
+	var err error
+	if p.Records == "" || p.Records == "sqlite" {
+		err = s.openSQLite(records.File(p))
+	} else {
+		err = s.openPostgres(p.Records, p.Namespace)
+	}
+	if err != nil {
+		_ = s.Close()
+		return nil, fmt.Errorf("records: %w", err)
+	}
+	return s, nil
+}
+
+func (s *store) Close() error {
+	if s.write == nil {
+		return nil
+	}
+	return errors.Join(s.read.Close(), s.write.Close())
+}
+
+// ready must succeed before any statement is run. After the first time it costs one atomic load.
+func (s *store) ready(ctx context.Context) error {
+	if s.migrated.Load() {
+		return nil
+	}
+	select {
+	case s.migrating <- struct{}{}:
+		defer func() { <-s.migrating }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if s.migrated.Load() {
+		return nil
+	}
+	err := s.migrate(ctx)
+	s.migrated.Store(err == nil)
+	return err
+}
+
+// transact runs f in a transaction, which it commits unless f fails. On SQLite
+// the transaction has the database to itself; on PostgreSQL it reads committed rows.
+func (s *store) transact(ctx context.Context, f func(*sql.Tx) error) error {
+	if err := s.ready(ctx); err != nil {
+		return err
+	}
+	return inTransaction(ctx, s.write, f)
+}
+
+func inTransaction(ctx context.Context, db *sql.DB, f func(*sql.Tx) error) error {
+	tx, err := db.BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = tx.Rollback() }()
+	if err := f(tx); err != nil {
+		return err
+	}
+	return tx.Commit()
+}
+
+// A querier is a pool or a transaction.
+type querier interface {
+	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+}
+
+// collect runs a query and scans each of its rows.
+func collect[T any](ctx context.Context, q querier, scan func(*sql.Rows, *T) error, query string, args ...any) ([]T, error) {
+	rows, err := q.QueryContext(ctx, query, args...)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	all := []T{}
+	for rows.Next() {
+		var v T
+		if err := scan(rows, &v); err != nil {
+			return nil, err
+		}
+		all = append(all, v)
+	}
+	return all, rows.Err()
+}
