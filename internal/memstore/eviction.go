@@ -1,0 +1,81 @@
+package memstore
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/weir/weir/internal/meter"
+)
+
+// makeRoomLocked reports whether the shard can take a newcomer, after dropping
+// others if it must. It drops a batch at a time, so that a flood costs little
+// for each stranger.
+func (sh *shard) makeRoomLocked(now meter.Instant) bool {
+	if sh.used < sh.most {
+		return true
+	}
+	if now >= sh.crowdedUntil {
+		batch := max(1, sh.most/32)
+		sh.sweepLocked(now)
+		if excess := sh.used - (sh.most - batch); excess > 0 {
+			sh.evictLocked(now, excess)
+		}
+		if sh.used > sh.most-batch/2 && sh.used > roomy {
+			// Nearly all are refusing. Resting a microsecond for each keeps the search to a small part of the time.
+			sh.crowdedUntil = now + meter.Instant(sh.used)
+		}
+	}
+	if sh.used >= sh.most {
+		sh.overflowed++
+	}
+	return sh.used < sh.most
+}
+
+// sweepLocked drops the callers whose state is as good as none.
+func (sh *shard) sweepLocked(now meter.Instant) {
+	var s meter.State
+	for i := 0; i < len(sh.slots); {
+		if sh.slots[i].hash != 0 && sh.readLocked(i, now, &s).Idle(s) {
+			sh.removeLocked(i) // another may move into this slot
+		} else {
+			i++
+		}
+	}
+}
+
+// evictLocked drops up to n of the callers that owe least, sparing all that would be refused.
+func (sh *shard) evictLocked(now meter.Instant, n int) {
+	if sh.rule.Shape == meter.Concurrency {
+		return
+	}
+	type debtor struct {
+		hash uint64
+		owes int64
+	}
+	var (
+		debtors = make([]debtor, 0, sh.used)
+		s       meter.State
+		o       meter.Outcome
+	)
+	for i, sl := range sh.slots {
+		if sl.hash == 0 {
+			continue
+		}
+		r := sh.readLocked(i, now, &s)
+		if r.Describe(&s, now, &o); o.Remaining >= min(sh.hold, r.Size) {
+			debtors = append(debtors, debtor{sl.hash, r.Size - o.Remaining})
+		}
+	}
+	// Equal debtors go in an order unrelated to their slots, or one end of the array would empty while the other filled.
+	slices.SortFunc(debtors, func(a, b debtor) int {
+		if a.owes != b.owes {
+			return cmp.Compare(a.owes, b.owes)
+		}
+		return cmp.Compare(uint32(a.hash)*uint32(now|1), uint32(b.hash)*uint32(now|1))
+	})
+	for _, d := range debtors[:min(n, len(debtors))] {
+		i, _ := sh.findLocked(d.hash)
+		sh.removeLocked(i)
+		sh.evicted++
+	}
+}

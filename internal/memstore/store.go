@@ -1,0 +1,216 @@
+package memstore
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/binary"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"github.com/dchest/siphash"
+
+	"github.com/weir/weir/internal/counter"
+	"github.com/weir/weir/internal/meter"
+	"github.com/weir/weir/internal/policy"
+)
+
+// Options configures a Store.
+type Options struct {
+	// Now replaces the real clock, to replay a log on its own time.
+	Now func() time.Time
+}
+
+// A Store is a [counter.Store] in memory. It starts no goroutine: its owner
+// calls [Store.Sweep] now and then.
+type Store struct {
+	secret [2]uint64
+	clock  clock
+	// bound finds a configured limit's table with no lock, by the limit's index.
+	bound atomic.Pointer[[]binding]
+
+	mu     sync.Mutex
+	tables map[string]*table // by the limit's identity
+	made   int
+}
+
+type binding struct {
+	limit *policy.Limit
+	table *table
+}
+
+// New returns an empty store.
+func New(o Options) *Store {
+	s := &Store{clock: newClock(o.Now), tables: map[string]*table{}}
+	var secret [16]byte
+	_, _ = rand.Read(secret[:]) // never fails
+	s.secret = [2]uint64{binary.LittleEndian.Uint64(secret[:]), binary.LittleEndian.Uint64(secret[8:])}
+	s.bound.Store(new([]binding))
+	return s
+}
+
+// Configure sets the limits in force. Balances carry over to a limit of the
+// same identity, under its new numbers; those of any other are dropped.
+func (s *Store) Configure(limits []*policy.Limit) {
+	bound := make([]binding, len(limits))
+	kept := map[string]*table{}
+	for i, l := range limits {
+		if l.Rule == nil {
+			continue
+		}
+		t := s.lookup(l)
+		t.configure(l, &s.clock)
+		bound[i], kept[l.Identity] = binding{l, t}, t
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.tables = kept
+	s.bound.Store(&bound)
+}
+
+func (s *Store) lookup(l *policy.Limit) *table {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	t := s.tables[l.Identity]
+	if t == nil {
+		t = newTable(l, s.made, s.clock.epoch())
+		s.made += len(t.shards)
+		s.tables[l.Identity] = t
+	}
+	return t
+}
+
+func (s *Store) allTables() map[string]*table {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return maps.Clone(s.tables)
+}
+
+// locate points e at a charge's shard.
+func (s *Store) locate(c *counter.Charge, e *entry) {
+	var t *table
+	if bound := *s.bound.Load(); c.Limit.Index < len(bound) && bound[c.Limit.Index].limit == c.Limit {
+		t = bound[c.Limit.Index].table
+	} else {
+		t = s.lookup(c.Limit)
+	}
+	e.hash = s.hash(c.Key)
+	e.shard = t.shard(e.hash)
+}
+
+// hash is never 0, which marks an empty slot.
+func (s *Store) hash(key string) uint64 {
+	return max(1, siphash.Hash(s.secret[0], s.secret[1], unsafe.Slice(unsafe.StringData(key), len(key))))
+}
+
+// AdmitOne is Admit for a single charge.
+func (s *Store) AdmitOne(c *counter.Charge) {
+	var e entry
+	s.locate(c, &e)
+	now := s.clock.now(c.Rule)
+	e.shard.mu.Lock()
+	e.tryLocked(c, now)
+	e.finishLocked(c, true)
+	e.shard.mu.Unlock()
+}
+
+// Admit implements [counter.Store].
+func (s *Store) Admit(_ context.Context, charges []counter.Charge) {
+	if len(charges) == 1 {
+		s.AdmitOne(&charges[0])
+		return
+	}
+	entries, shards := make([]entry, 0, 8), make([]*shard, 0, 8)
+	steady := s.clock.steady()
+	for i := range charges {
+		entries = append(entries, entry{now: s.clock.from(steady, charges[i].Rule)})
+		s.locate(&charges[i], &entries[i])
+		shards = append(shards, entries[i].shard)
+	}
+	slices.SortFunc(shards, func(a, b *shard) int { return cmp.Compare(a.rank, b.rank) })
+	shards = slices.Compact(shards)
+	for _, sh := range shards {
+		sh.mu.Lock()
+	}
+	admitted := true
+	for i := range charges {
+		entries[i].tryLocked(&charges[i], entries[i].now)
+		admitted = admitted && !charges[i].Blocks()
+	}
+	for i := range charges {
+		entries[i].finishLocked(&charges[i], admitted)
+	}
+	for _, sh := range shards {
+		sh.mu.Unlock()
+	}
+}
+
+// Settle implements [counter.Store]. It also puts a bucket's new balance in its charge.
+func (s *Store) Settle(charges []counter.Charge) {
+	for i := range charges {
+		var e entry
+		c := &charges[i]
+		s.locate(c, &e)
+		now := s.clock.now(c.Rule)
+		e.shard.mu.Lock()
+		e.loadLocked(c.Rule, now)
+		e.state = c.Rule.Adjust(e.state, e.now, c.Amount, c.Window)
+		e.storeLocked(c.Rule, &e.state)
+		e.shard.mu.Unlock()
+		if c.Rule.Shape == meter.Bucket {
+			c.Rule.Describe(&e.state, e.now, &c.Outcome)
+		}
+	}
+}
+
+// Forget implements [counter.Store].
+func (s *Store) Forget(_ context.Context, c counter.Charge) error {
+	var e entry
+	s.locate(&c, &e)
+	e.shard.mu.Lock()
+	defer e.shard.mu.Unlock()
+	if i, found := e.shard.findLocked(e.hash); found {
+		e.shard.removeLocked(i)
+	}
+	return nil
+}
+
+// Nodes implements [counter.Store].
+func (s *Store) Nodes() int { return 1 }
+
+// Close implements [counter.Store].
+func (s *Store) Close() error { return nil }
+
+// Sweep drops the callers that have refilled, and gives their memory back.
+func (s *Store) Sweep() {
+	for _, t := range s.allTables() {
+		t.sweep(&s.clock)
+	}
+}
+
+// Usage describes one limit's table.
+type Usage struct {
+	// Keys is how many callers it holds now.
+	Keys int
+	// Evicted counts callers that were dropped while they owed something, and
+	// Overflowed counts requests of newcomers that found no room.
+	Evicted, Overflowed uint64
+}
+
+// Usage reports on a limit's table.
+func (s *Store) Usage(l *policy.Limit) (u Usage) {
+	t := s.lookup(l)
+	for i := range t.shards {
+		sh := &t.shards[i]
+		sh.mu.Lock()
+		u.Keys += sh.used
+		u.Evicted += sh.evicted
+		u.Overflowed += sh.overflowed
+		sh.mu.Unlock()
+	}
+	return u
+}
