@@ -42,6 +42,10 @@ func (s *store) openSQLite(file string) (err error) {
 	if err := createPrivate(file); err != nil {
 		return err
 	}
+	s.file = file
+	if s.opened, err = os.Stat(file); err != nil {
+		return err
+	}
 
 	uri := url.URL{Scheme: "file", Path: "/" + strings.TrimPrefix(filepath.ToSlash(file), "/"), RawQuery: sqliteOptions}
 	if s.read, err = sql.Open("sqlite", uri.String()+"&_query_only=1"); err != nil {
@@ -70,4 +74,17 @@ func createPrivate(file string) error {
 		return err
 	}
 	return f.Close()
+}
+
+// checkFile fails once the database has been deleted or replaced. Open
+// connections would go on reading the old one, and never hear of a revocation.
+func (s *store) checkFile() error {
+	if s.postgres {
+		return nil
+	}
+	now, err := os.Stat(s.file)
+	if err == nil && !os.SameFile(now, s.opened) {
+		return fmt.Errorf("%s was replaced while it was open; restart Weir", s.file)
+	}
+	return err
 }

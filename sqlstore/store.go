@@ -11,6 +11,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"sync/atomic"
 
@@ -25,6 +26,9 @@ type store struct {
 	postgres    bool
 	// schema is the namespace's PostgreSQL schema, quoted.
 	schema string
+	// file is the path of the SQLite database, and opened is what was there.
+	file   string
+	opened fs.FileInfo
 	// now is an SQL expression for the database's clock, in Unix milliseconds.
 	now string
 	log *slog.Logger
@@ -106,20 +110,30 @@ type querier interface {
 	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
 }
 
+// each runs a query and calls f at each of its rows.
+func each(ctx context.Context, q querier, f func(*sql.Rows) error, query string, args ...any) error {
+	rows, err := q.QueryContext(ctx, query, args...)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		if err := f(rows); err != nil {
+			return err
+		}
+	}
+	return rows.Err()
+}
+
 // collect runs a query and scans each of its rows.
 func collect[T any](ctx context.Context, q querier, scan func(*sql.Rows, *T) error, query string, args ...any) ([]T, error) {
-	rows, err := q.QueryContext(ctx, query, args...)
+	all := []T{}
+	err := each(ctx, q, func(r *sql.Rows) error {
+		all = append(all, *new(T))
+		return scan(r, &all[len(all)-1])
+	}, query, args...)
 	if err != nil {
 		return nil, err
 	}
-	defer rows.Close()
-	all := []T{}
-	for rows.Next() {
-		var v T
-		if err := scan(rows, &v); err != nil {
-			return nil, err
-		}
-		all = append(all, v)
-	}
-	return all, rows.Err()
+	return all, nil
 }

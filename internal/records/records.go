@@ -17,6 +17,9 @@ var ErrNotFound = errors.New("not found")
 // A Store keeps one namespace's records. It is safe for concurrent use, by
 // several processes too. A write that returns nil is on disk.
 type Store interface {
+	Keys
+	Overrides
+	History
 	Replies
 
 	// Close waits for the statements that are running.
