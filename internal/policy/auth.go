@@ -1,6 +1,11 @@
 package policy
 
-import "time"
+import (
+	"errors"
+	"net/url"
+	"strings"
+	"time"
+)
 
 // Auth is the credential that a route asks for.
 type Auth string
@@ -23,4 +28,78 @@ type JWT struct {
 	JWKS, KeyFile    string
 	Issuer, Audience string
 	Algorithms       []string
+}
+
+func (d *decoder) auth(top *mapping) {
+	m := top.get("keys").mapping()
+	defer m.close()
+	d.p.Keys = Keys{
+		Prefix: read(m.get("prefix"), "weir_sk_", parseName),
+		Grace:  m.get("grace").duration(30*time.Second, 0),
+	}
+	d.p.JWT = top.get("jwt").jwt()
+}
+
+func (v *value) jwt() *JWT {
+	m := v.mapping()
+	j := &JWT{
+		JWKS:     read(m.get("jwks"), "", parseJWKS),
+		KeyFile:  m.get("key_file").file(),
+		Issuer:   m.need("issuer", "the iss claim that tokens must have").text(""),
+		Audience: m.need("audience", "the aud claim that tokens must have").text(""),
+	}
+	algorithms := m.need("algorithms", "such as [RS256]")
+	for _, item := range algorithms.list() {
+		j.Algorithms = append(j.Algorithms, choice(item, "",
+			"RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA", "HS256", "HS384", "HS512"))
+	}
+	m.close()
+	if !v.set() {
+		return nil
+	}
+	if (j.JWKS == "") == (j.KeyFile == "") {
+		v.failf("needs exactly one of jwks and key_file")
+	}
+	if algorithms.set() && len(j.Algorithms) == 0 {
+		algorithms.failf("needs at least one, such as RS256")
+	}
+	return j
+}
+
+// parseJWKS refuses plain HTTP across a network, where anyone on the way could supply the keys.
+func parseJWKS(text string) (string, error) {
+	u, err := url.Parse(text)
+	if err == nil && (u.Scheme == "https" && u.Host != "" || u.Scheme == "http" && isLoopback(u.Hostname())) {
+		return text, nil
+	}
+	return "", errors.New("must be an https:// URL, or http:// on loopback; for a file, use key_file")
+}
+
+// routeAuth decodes a route's auth and scopes.
+func (d *decoder) routeAuth(r *Route, m *mapping) {
+	auth, scopes := m.get("auth"), m.get("scopes")
+	if r.Auth = choice(auth, "", AuthKey, AuthJWT); r.Auth != "" {
+		d.asked[r.Auth] = true
+	}
+	if r.Auth == AuthJWT && d.p.JWT == nil {
+		auth.failf("jwt needs a jwt section, with jwks or key_file, issuer, audience and algorithms")
+	}
+	for _, item := range scopes.list() {
+		r.Scopes = append(r.Scopes, read(item, "", parseScope))
+	}
+	if len(r.Scopes) > 0 && r.Auth == "" {
+		d.finally(func() {
+			if len(d.asked) == 0 {
+				scopes.failf("only a credential has scopes; add auth: key or auth: jwt")
+			}
+		})
+	}
+}
+
+// parseScope accepts the scope-token of RFC 6749, less the comma, which is more likely a list gone wrong.
+func parseScope(text string) (string, error) {
+	if strings.ContainsFunc(text, func(c rune) bool { return c <= ' ' || c > '~' || strings.ContainsRune(`"\,`, c) }) {
+		return "", errors.New("a scope is one word, such as execute:write; list several as [a, b]")
+	}
+	return text, nil
 }

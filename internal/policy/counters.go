@@ -1,6 +1,11 @@
 package policy
 
-import "time"
+import (
+	"errors"
+	"slices"
+	"strings"
+	"time"
+)
 
 // Counters says where balances are kept.
 type Counters struct {
@@ -16,4 +21,35 @@ type Counters struct {
 	CA string
 	// TLS is the certificate that Weir presents to the store, if any.
 	TLS *TLS
+}
+
+func (d *decoder) counters(top *mapping) {
+	url := read(top.get("counters"), "", parseCounters)
+	m := top.get("store").mapping()
+	defer m.close()
+	d.p.Counters = Counters{
+		URL:              url,
+		Timeout:          m.get("timeout").duration(100*time.Millisecond, time.Millisecond),
+		Lease:            m.get("lease").duration(10*time.Second, 100*time.Millisecond),
+		RememberRefusals: m.get("remember_refusals").boolean(true),
+		CA:               m.get("ca").file(),
+		TLS:              m.get("tls").certificate(),
+	}
+}
+
+func parseCounters(text string) (string, error) {
+	if strings.EqualFold(text, "memory") {
+		return "", nil
+	}
+	if url, ok := withScheme(text, "redis", "rediss", "redis+cluster", "rediss+cluster", "redis+sentinel", "rediss+sentinel"); ok {
+		return url, nil
+	}
+	return "", errors.New("must be memory, or a redis://, redis+cluster:// or redis+sentinel:// URL (rediss for TLS)")
+}
+
+// withScheme reports whether a URL has one of the schemes, and returns it with its scheme in lower case.
+func withScheme(url string, schemes ...string) (string, bool) {
+	scheme, rest, _ := strings.Cut(url, "://")
+	scheme = strings.ToLower(scheme)
+	return scheme + "://" + rest, rest != "" && slices.Contains(schemes, scheme)
 }

@@ -5,6 +5,7 @@ package policy
 import (
 	"net/netip"
 	"net/url"
+	"strings"
 	"time"
 
 	"github.com/weir/weir/internal/reply"
@@ -51,7 +52,19 @@ type Policy struct {
 	JWT      *JWT
 	// RunsPrefix is the path under which runs are served, with no trailing slash.
 	RunsPrefix string
+
+	// Warnings are things that load but are probably slips, in file order.
+	Warnings []Problem
+
+	limits     map[string]*Limit
+	attributes map[string]*Attribute
 }
+
+// Limit returns the limit of that name, or nil.
+func (p *Policy) Limit(name string) *Limit { return p.limits[name] }
+
+// Attribute returns the attribute of that name, in any letter case, or nil.
+func (p *Policy) Attribute(name string) *Attribute { return p.attributes[strings.ToLower(name)] }
 
 // TLS names a certificate and its key, as PEM files.
 type TLS struct{ Cert, Key string }

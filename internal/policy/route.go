@@ -1,8 +1,15 @@
 package policy
 
 import (
+	"cmp"
+	"errors"
+	"maps"
 	"net/url"
+	"regexp"
+	"strings"
 	"time"
+
+	"go.yaml.in/yaml/v4"
 )
 
 // A Route says which requests pay which limits. A setting that the file leaves
@@ -47,3 +54,127 @@ type Cost struct {
 
 // IsFixed reports whether the cost is known before the call.
 func (c Cost) IsFixed() bool { return c.JSON == "" && c.Preset == "" }
+
+func (d *decoder) routes(top *mapping) {
+	p := d.p
+	d.asked, d.wildcards = map[Auth]bool{}, map[string]bool{}
+	p.OtherHosts = choice(top.get("other_hosts"), "refuse", "refuse", "allow") == "allow"
+	routes := top.need("routes", "such as [{match: /, limits: []}]")
+	items := routes.list()
+	if int64(len(items)) > p.Sizes.Routes {
+		routes.failf("there are %d, and the most is %d; raise sizes.routes to allow more", len(items), p.Sizes.Routes)
+		return
+	}
+	if routes.set() && len(items) == 0 {
+		routes.failf("needs at least one route, or every request gets no_route")
+	}
+	units := map[string]bool{}
+	for _, l := range p.Limits {
+		units[l.Unit] = true
+	}
+	names := map[string]int{}
+	for i, v := range items {
+		r := &Route{Index: i, Line: v.line}
+		m := v.mapping()
+		match, name := m.need("match", "such as / or POST /login"), m.get("name")
+		r.Match, r.Name = match.text(""), name.text("")
+		for _, label := range []*value{match, name} {
+			if label.set() && !label.failed {
+				v.noun, v.label = "route", label.written()
+			}
+		}
+		if first, twice := names[r.Name]; twice && name.set() {
+			name.failf("is already used on line %d", first)
+		}
+		names[r.Name] = r.Line
+		r.Name = cmp.Or(r.Name, r.Match)
+		d.pattern(r, match)
+		d.route(r, m, units)
+		m.close()
+		p.Routes = append(p.Routes, r)
+	}
+}
+
+var wildcard = regexp.MustCompile(`\{(\w+)`)
+
+func (d *decoder) pattern(r *Route, _ *value) {
+	for _, found := range wildcard.FindAllStringSubmatch(r.Match, -1) {
+		d.wildcards[found[1]] = true
+	}
+}
+
+func (d *decoder) route(r *Route, m *mapping, units map[string]bool) {
+	for _, v := range m.get("query").entries() {
+		if r.Query == nil {
+			r.Query = map[string]string{}
+		}
+		r.Query[v.key], _ = v.scalar()
+	}
+	r.Final = m.get("final").boolean(false)
+	r.Limits = m.need("limits", "the names of the limits that it pays, or [] for none").limits()
+	for _, v := range m.get("cost").entries() {
+		if r.Costs == nil {
+			r.Costs = map[string]Cost{}
+		}
+		unit := strings.ToLower(v.key)
+		if _, twice := r.Costs[unit]; twice {
+			v.failf("is set twice; letter case does not tell units apart")
+		} else if !units[unit] {
+			v.failf("no limit has this unit; %s", advice(d.nearest(unit, maps.Keys(units)), "give one that unit, or remove the cost"))
+		}
+		r.Costs[unit] = v.cost(unit)
+	}
+	r.FailClosed = read(m.get("on_failure"), false, func(text string) (bool, error) {
+		if !strings.EqualFold(text, string(Closed)) {
+			return false, errors.New("must be closed: a route can only tighten its limits")
+		}
+		return true, nil
+	})
+	r.Upstream = read(m.get("upstream"), nil, ParseUpstream)
+	r.Timeout = m.get("timeout").duration(0, time.Millisecond)
+	r.Priority = choice(m.get("priority"), "", Critical, Interactive, Background)
+	d.routeAuth(r, m)
+	d.routeReplay(r, m)
+}
+
+// limits reads a list of declared limits, and returns each once.
+func (v *value) limits() []*Limit {
+	var limits []*Limit
+	named := map[*Limit]bool{}
+	for _, item := range v.list() {
+		name := item.text("")
+		if l := v.d.p.Limit(name); l != nil && !named[l] {
+			limits, named[l] = append(limits, l), true
+		} else if l == nil && name != "" {
+			near := v.d.nearest(name, maps.Keys(v.d.p.limits))
+			item.failf("there is no limit %.64q; %s", item.written(), advice(near, "declare it under limits"))
+		}
+	}
+	return limits
+}
+
+func (v *value) cost(unit string) Cost {
+	var c Cost
+	if v.node.Kind == yaml.MappingNode {
+		m := v.mapping()
+		c.JSON = read(m.need("json", "the path to a number in the reply, such as usage.total_tokens"), "", parseJSONPath)
+		m.close()
+	} else if unit != UnitTime {
+		c = read(v, c, func(text string) (Cost, error) {
+			if preset := strings.ToLower(text); preset == "openai" || preset == "anthropic" {
+				return Cost{Preset: preset}, nil
+			}
+			fixed, err := ParseAmount(text, unit)
+			if err != nil {
+				return c, errors.New("must be a whole number, openai, anthropic, or {json: path}")
+			}
+			return Cost{Fixed: fixed}, nil
+		})
+	}
+	if unit == UnitTime {
+		v.failf("Weir measures time itself; an upstream can report its own figure in a Weir-Cost header")
+	} else if unit == UnitRequests && !c.IsFixed() {
+		v.failf("a cost in requests must be a fixed number")
+	}
+	return c
+}

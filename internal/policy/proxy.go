@@ -1,0 +1,20 @@
+package policy
+
+import "fmt"
+
+// CheckProxy reports what keeps the policy from running as a reverse proxy,
+// though it would do for middleware. Its error is an *Error.
+func (p *Policy) CheckProxy() error {
+	var faults Error
+	for _, a := range p.Attributes {
+		if a.Source == FromApp {
+			faults.add(p.File, a.Line, fmt.Sprintf("attribute %q: only a Go program that embeds Weir can supply app: true; give it another source", a.Name))
+		}
+	}
+	for _, r := range p.Routes {
+		if p.Upstream == nil && r.Upstream == nil {
+			faults.add(p.File, r.Line, fmt.Sprintf("route %.100q: upstream is required (such as http://127.0.0.1:3000), here or at the top of the file", r.Name))
+		}
+	}
+	return faults.orNil()
+}
