@@ -176,3 +176,19 @@ func (r *Rule) levels() int64 {
 func duration(micros int64) time.Duration {
 	return time.Duration(min(micros, int64(MaxWait/time.Microsecond))) * time.Microsecond
 }
+
+// Share returns the rule for num/den of r, rounded down, but at least one unit. It does not grow.
+func (r *Rule) Share(num, den int64) *Rule {
+	part := func(n int64) int64 { return max(1, n/den*num+n%den*num/den) }
+	s := *r
+	s.Size, s.Step = min(r.Size, part(r.Size)), 0
+	if r.Shape == Bucket {
+		if r.Count <= MaxAmount/num && r.Per <= MaxOwed/den {
+			s.Count, s.Per = r.Count*num, r.Per*den
+		} else {
+			s.Count = part(r.Count)
+		}
+		s.Top = s.Count
+	}
+	return &s
+}

@@ -107,13 +107,3 @@ type Style struct {
 	// CORS is nil unless Weir answers for browsers.
 	CORS *CORS
 }
-
-// CORS lists the origins whose pages may call the API.
-type CORS struct {
-	// Origins are in lower case, as scheme://host[:port], or "*" for any.
-	Origins []string
-	// Credentials lets those pages send cookies. It cannot go with "*".
-	Credentials bool
-	// MaxAge is how long a browser may remember a preflight.
-	MaxAge time.Duration
-}

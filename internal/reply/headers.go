@@ -1,0 +1,159 @@
+package reply
+
+import (
+	"math"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+	"unsafe"
+)
+
+// Header names, in canonical form, so that they can index a header directly.
+const (
+	xLimit     = "X-Ratelimit-Limit"
+	xRemaining = "X-Ratelimit-Remaining"
+	xReset     = "X-Ratelimit-Reset"
+	ietfState  = "Ratelimit"
+	ietfPolicy = "Ratelimit-Policy"
+	msRate     = "X-Provisioned-Ms"
+	msBalance  = "X-Provisioned-Ms-Remaining"
+	msCost     = "X-Provisioned-Ms-Cost"
+	// Refused marks an answer to a request that never reached the upstream.
+	Refused = "Weir-Refused"
+)
+
+// countHeaders is every spelling of a limit on requests that an upstream's set may use.
+var countHeaders = []string{
+	xLimit, xRemaining, xReset, "X-Ratelimit-Used", "X-Ratelimit-Reset-After",
+	ietfState, ietfPolicy, "Ratelimit-Limit", "Ratelimit-Remaining", "Ratelimit-Reset",
+}
+
+// Standing is what a caller is told of its balances.
+type Standing struct {
+	Count  Count
+	Budget Budget
+	// Refused reports that the answer is Weir's own, so that no other set of headers can be tighter.
+	Refused bool
+}
+
+// Count is a limit on requests. It is absent if Name is empty.
+type Count struct {
+	Name             string
+	Limit, Remaining int64
+	// Reset is the time until the limit is whole again, and More the time to
+	// report as the IETF's t, which a refusal's Retry-After is never below.
+	Reset, More time.Duration
+	// Span is a window's period, or the time in which a bucket refills its burst.
+	Span time.Duration
+}
+
+// Budget is a limit on time, in milliseconds. It is absent if Rate is 0.
+type Budget struct{ Rate, Remaining, Cost int64 }
+
+// Text is room for the values of one reply's limit headers, so that the usual
+// set takes no allocation of its own. It is used once.
+type Text struct {
+	values [5]string
+	bytes  [64]byte
+}
+
+// setter writes header values that point into a Text, and past it when it is full.
+type setter struct {
+	h      http.Header
+	values []string
+	bytes  []byte
+}
+
+// set ends the value that began at from.
+func (s *setter) set(name string, from int) {
+	n := len(s.values)
+	s.values = append(s.values, unsafe.String(&s.bytes[from], len(s.bytes)-from)) // those bytes are never written again
+	s.h[name] = s.values[n : n+1 : n+1]
+}
+
+func (s *setter) number(name string, n int64) {
+	from := len(s.bytes)
+	s.bytes = strconv.AppendInt(s.bytes, n, 10)
+	s.set(name, from)
+}
+
+// item begins an IETF list item with two parameters. A limit's name needs no escaping.
+func (s *setter) item(name string, a byte, av int64, b byte, bv int64) (from int) {
+	const most = 999_999_999_999_999 // of a structured field's integers
+	from = len(s.bytes)
+	s.bytes = append(append(append(s.bytes, '"'), name...), '"', ';', a, '=')
+	s.bytes = append(strconv.AppendInt(s.bytes, min(av, most), 10), ';', b, '=')
+	s.bytes = strconv.AppendInt(s.bytes, bv, 10)
+	return from
+}
+
+// SetLimits puts a caller's standing in h. Where h already has a tighter set
+// from the upstream, that one stays, whole, and Weir's is left out.
+func (y *Style) SetLimits(h http.Header, st *Standing, room *Text) {
+	if !y.IETF && !y.XRateLimit {
+		return
+	}
+	s := setter{h, room.values[:0], room.bytes[:0]}
+	if c := &st.Count; c.Name != "" && claimCount(h, c.Remaining, st.Refused) {
+		if y.XRateLimit {
+			s.number(xLimit, c.Limit)
+			s.number(xRemaining, c.Remaining)
+			s.number(xReset, Seconds(c.Reset))
+		}
+		if y.IETF {
+			s.set(ietfState, s.item(c.Name, 'r', c.Remaining, 't', Seconds(c.More)))
+			from := s.item(c.Name, 'q', c.Limit, 'w', max(1, Seconds(c.Span)))
+			if c.Span%time.Second != 0 && c.Span < 1000*time.Second {
+				// Whole seconds would understate the rate, and a client would pace itself too slowly.
+				s.bytes = strconv.AppendFloat(append(s.bytes, ";weir-refill="...), float64(c.Span.Microseconds())/1000, 'f', -1, 64)
+			}
+			s.set(ietfPolicy, from)
+		}
+	}
+	if b := &st.Budget; b.Rate != 0 && (st.Refused || b.Remaining < least(h[msBalance])) {
+		s.number(msRate, b.Rate)
+		s.number(msBalance, b.Remaining)
+		s.number(msCost, b.Cost)
+	}
+}
+
+// claimCount clears the upstream's count headers, unless they are the tighter set.
+func claimCount(h http.Header, remaining int64, always bool) bool {
+	if len(h) == 0 {
+		return true
+	}
+	x, old, ietf := h[xRemaining], h["Ratelimit-Remaining"], h[ietfState]
+	if x == nil && old == nil && ietf == nil {
+		return true
+	}
+	theirs := min(least(x), least(old))
+	for _, line := range ietf {
+		for param := range strings.FieldsFuncSeq(line, func(r rune) bool { return r == ';' || r == ',' }) {
+			if name, value, _ := strings.Cut(strings.TrimSpace(param), "="); name == "r" || name == "remaining" {
+				theirs = min(theirs, least([]string{value}))
+			}
+		}
+	}
+	if theirs <= remaining && !always {
+		return false
+	}
+	for _, name := range countHeaders {
+		delete(h, name)
+	}
+	return true
+}
+
+// least is the smallest integer among values.
+func least(values []string) int64 {
+	low := int64(math.MaxInt64)
+	for _, v := range values {
+		if n, err := strconv.ParseInt(strings.TrimSpace(v), 10, 64); err == nil {
+			low = min(low, n)
+		}
+	}
+	return low
+}
+
+// Seconds rounds a wait up to whole seconds.
+func Seconds(d time.Duration) int64 { return int64((d + time.Second - 1) / time.Second) }
