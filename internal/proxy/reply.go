@@ -1,0 +1,134 @@
+package proxy
+
+import (
+	"errors"
+	"io"
+	"maps"
+	"net/http"
+	"sync"
+
+	"golang.org/x/net/http/httpguts"
+)
+
+// maxHints caps the informational replies before a final one.
+const maxHints = 16
+
+var errTooManyHints = errors.New("too many informational replies")
+
+var buffers = sync.Pool{New: func() any { return new([32 << 10]byte) }}
+
+// copyFields adds the end-to-end fields of a reply to the caller's header.
+func (x *exchange) copyFields(h head) http.Header {
+	header := x.w.Header()
+	values := make([]string, len(h.fields))
+	for i, f := range h.fields {
+		// Weir-Refused promises that the request got no further than here.
+		if hopByHop(f.name) || h.listed[f.name] || f.name == "Weir-Refused" || f.name == "Content-Length" && h.length < 0 {
+			continue
+		}
+		if earlier := header[f.name]; earlier != nil && f.name != "Content-Length" {
+			header[f.name] = append(earlier[:len(earlier):len(earlier)], f.value)
+		} else {
+			values[i] = f.value
+			header[f.name] = values[i : i+1 : i+1]
+		}
+	}
+	return header
+}
+
+// hint relays an informational reply.
+func (x *exchange) hint(h head) {
+	if x.upload != nil && x.upload.expects {
+		// Reading the body makes net/http send its own 100, with which no other write may overlap.
+		if h.status == http.StatusContinue {
+			x.upload.proceed()
+		}
+		return
+	}
+	if h.status == http.StatusContinue || !x.r.ProtoAtLeast(1, 1) {
+		return
+	}
+	header := x.w.Header()
+	own := maps.Clone(header)
+	clear(header)
+	x.copyFields(h)
+	x.w.WriteHeader(h.status)
+	clear(header)
+	maps.Copy(header, own)
+}
+
+// begin writes the head of the final reply.
+func (x *exchange) begin(h head) {
+	header := x.copyFields(h)
+	if _, ok := header["Content-Type"]; !ok {
+		header["Content-Type"] = nil // or net/http would guess one
+	}
+	if x.upload != nil {
+		x.upload.answered()
+	}
+	x.started = true
+	x.w.WriteHeader(h.status)
+}
+
+func (x *exchange) write(b []byte) error {
+	if _, err := x.w.Write(b); err != nil {
+		return callerError{err}
+	}
+	return nil
+}
+
+func (x *exchange) flush() error {
+	if err := http.NewResponseController(x.w).Flush(); err != nil && !errors.Is(err, http.ErrNotSupported) {
+		return callerError{err}
+	}
+	return nil
+}
+
+// relay copies a body of the given length, or to its end if that is -1, and flushes each piece but the last.
+func (x *exchange) relay(body io.Reader, length int64) error {
+	buffer := buffers.Get().(*[32 << 10]byte)
+	defer buffers.Put(buffer)
+	for length != 0 {
+		piece := buffer[:]
+		if length > 0 {
+			piece = piece[:min(length, int64(len(piece)))]
+		}
+		n, readErr := body.Read(piece)
+		if length > 0 {
+			length -= int64(n)
+		}
+		if n > 0 {
+			err := x.write(piece[:n])
+			if err == nil && length != 0 && !errors.Is(readErr, io.EOF) {
+				err = x.flush()
+			}
+			if err != nil {
+				return err
+			}
+		}
+		switch {
+		case errors.Is(readErr, io.EOF) && length > 0:
+			return io.ErrUnexpectedEOF
+		case errors.Is(readErr, io.EOF):
+			return nil
+		case readErr != nil:
+			return readErr
+		}
+	}
+	return nil
+}
+
+// finish sets the reply's trailers.
+func (x *exchange) finish(trailers []field) error {
+	if len(trailers) == 0 {
+		return nil
+	}
+	err := x.flush() // a reply still in net/http's buffer would get a length, and so no trailers
+	header := x.w.Header()
+	for _, f := range trailers {
+		if httpguts.ValidTrailerHeader(f.name) {
+			header[http.TrailerPrefix+f.name] = append(header[http.TrailerPrefix+f.name], f.value)
+		}
+	}
+	return err
+}
