@@ -1,0 +1,176 @@
+package policy
+
+import (
+	"math/bits"
+	"net"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+
+	"github.com/weir/weir/internal/reply"
+	"github.com/weir/weir/internal/route"
+)
+
+const (
+	// planWays is how many slots of the cache one plan may sit in.
+	planWays = 4
+	// maxCachedHits keeps a request that matches very many routes from leaving a large plan behind.
+	maxCachedHits = 64
+)
+
+// A planner matches requests, and remembers the plans that they led to.
+type planner struct {
+	rules []route.Rule
+	index *route.Index
+	// overridable says that some route would match a POST only through a method override.
+	overridable bool
+	listenPort  string
+	// cache has a fixed size. When a plan's slots are all taken it replaces one, which is merged again when next needed.
+	cache []atomic.Pointer[Plan]
+}
+
+// compile readies a policy for Match. Its patterns must be valid.
+func (p *Policy) compile() {
+	pl := &planner{
+		rules: make([]route.Rule, len(p.Routes)),
+		cache: make([]atomic.Pointer[Plan], 1<<bits.Len(uint(1000+4*len(p.Routes)))),
+	}
+	for i, r := range p.Routes {
+		pattern, err := route.Parse(r.Match)
+		if err != nil {
+			panic(err)
+		}
+		pl.rules[i] = route.Rule{Pattern: pattern, Query: r.Query}
+		pl.overridable = pl.overridable || pattern.Method != "" && pattern.Method != http.MethodPost
+	}
+	pl.index = route.NewIndex(pl.rules)
+	_, pl.listenPort = route.SplitHost(p.Listen)
+	p.plans = pl
+}
+
+// Match returns the plan for a request. A CORS preflight is matched by the method
+// that it asks about. A plain path whose plan has been seen before costs no allocation.
+func (p *Policy) Match(r *http.Request) (*Plan, *reply.Refusal) {
+	var room [8]route.Hit
+	hits, preflight, hostNamed, err := p.plans.match(room[:0], r)
+	if err != nil {
+		return nil, reply.Invalid("The URL is refused: " + err.Error() + ".")
+	}
+	if len(hits) == 0 {
+		return nil, &reply.Refusal{Code: reply.NoRoute, Detail: "No route matches this request."}
+	}
+	plan := p.plan(hits, preflight)
+	if !hostNamed && !plan.final && !p.OtherHosts {
+		return nil, &reply.Refusal{Code: reply.NoRoute, Detail: "No route names this host."}
+	}
+	if plan.ambiguous {
+		return nil, reply.Invalid("This spelling of the request could mean routes that differ in credential or cost. Spell it as the API documents it.")
+	}
+	return plan, nil
+}
+
+// match appends the routes that r matches, final or not. hostNamed is also true where no route names any host.
+func (pl *planner) match(hits []route.Hit, r *http.Request) (_ []route.Hit, preflight, hostNamed bool, err error) {
+	q := route.Request{Method: r.Method, URL: r.URL}
+	switch r.Method {
+	case http.MethodOptions:
+		if asked := r.Header.Get("Access-Control-Request-Method"); asked != "" && r.Header.Get("Origin") != "" && r.URL.Path != "*" {
+			q.Method, preflight = asked, true
+		}
+	case http.MethodPost:
+		if pl.overridable {
+			q.Overrides = methodOverrides(r.Header)
+		}
+	case "":
+		q.Method = http.MethodGet
+	}
+	if !pl.index.NamesHosts() {
+		hits, _, err = pl.index.Match(hits, &q)
+		return hits, preflight, true, err
+	}
+	q.Host, q.Port = route.SplitHost(r.Host)
+	if q.Port == "" {
+		q.HostRespelled = r.Host != q.Host
+	} else {
+		q.HostRespelled = r.Host[:len(r.Host)-len(q.Port)-1] != q.Host
+		q.OwnPort = pl.arrivedOn(r, q.Port)
+	}
+	hits, hostNamed, err = pl.index.Match(hits, &q)
+	return hits, preflight, hostNamed, err
+}
+
+func (pl *planner) arrivedOn(r *http.Request, port string) bool {
+	if addr, ok := r.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr); ok {
+		var digits [8]byte
+		return string(strconv.AppendInt(digits[:0], int64(addr.Port), 10)) == port
+	}
+	return port == pl.listenPort
+}
+
+// methodOverrides lists the methods that frameworks would take a POST for.
+func methodOverrides(h http.Header) (methods []string) {
+	for _, name := range [...]string{"X-Http-Method-Override", "X-Http-Method", "X-Method-Override"} {
+		for _, line := range h[name] {
+			for method := range strings.SplitSeq(line, ",") {
+				methods = append(methods, strings.TrimSpace(method))
+			}
+		}
+	}
+	return methods
+}
+
+// plan returns the plan for hits, from the cache if it is there.
+func (p *Policy) plan(hits []route.Hit, preflight bool) *Plan {
+	var hash uint64
+	for _, h := range hits {
+		hash = (hash + uint64(h) + 1) * 0x9e3779b97f4a7c15
+	}
+	cache := p.plans.cache
+	var slot *atomic.Pointer[Plan]
+	for way := range uint64(planWays) {
+		slot = &cache[(hash>>40+way)&uint64(len(cache)-1)]
+		plan := slot.Load()
+		if plan == nil {
+			break
+		}
+		if plan.Preflight == preflight && slices.Equal(plan.hits, hits) {
+			return plan
+		}
+	}
+	plan := p.merge(append(make([]route.Hit, 0, len(hits)), hits...), preflight)
+	if len(hits) <= maxCachedHits {
+		slot.Store(plan)
+	}
+	return plan
+}
+
+// A Reason says why a route that a request matches does or does not apply.
+type Reason struct {
+	Route   *Route
+	Applied bool
+	Why     string
+}
+
+// Explain lists the routes that r matches, in file order, with those that a final route cuts off.
+func (p *Policy) Explain(r *http.Request) []Reason {
+	hits, _, _, _ := p.plans.match(nil, r)
+	var reasons []Reason
+	var final *Route
+	for _, h := range hits {
+		reason := Reason{Route: p.Routes[h.Rule()], Applied: final == nil, Why: "matches"}
+		switch {
+		case final != nil:
+			reason.Why = "matches, but comes after the final route on line " + strconv.Itoa(final.Line)
+		case !h.Exact() && (reason.Route.Final || reason.Route.Priority == Critical):
+			reason.Why = "matches a respelling, for which final and critical do not hold"
+		case !h.Exact():
+			reason.Why = "matches a respelling"
+		case reason.Route.Final:
+			reason.Why, final = "matches, and is final", reason.Route
+		}
+		reasons = append(reasons, reason)
+	}
+	return reasons
+}
