@@ -109,6 +109,7 @@ func (d *decoder) decode(data []byte) (*Policy, error) {
 		return nil, err
 	}
 	sortByLine(d.p.Warnings)
+	d.p.compile()
 	return d.p, nil
 }
 
