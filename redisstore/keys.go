@@ -1,0 +1,70 @@
+package redisstore
+
+import (
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/binary"
+	"strconv"
+
+	"github.com/weir/weir/internal/counter"
+)
+
+const (
+	// version is part of every key. It changes whenever a stored value would be read differently.
+	version = "1"
+	// clusterTags is how many hash tags, and so at most how many slots, a cluster's
+	// callers are spread over. With fewer, more decisions share a script call.
+	clusterTags = 1024
+)
+
+// A key names one value in the store. One with no digest is a shard's set of nodes.
+type key struct {
+	// digest is the first 120 bits of a SHA-256: too many to collide, and few
+	// enough for the server's 32-byte allocation.
+	digest [15]byte
+	tag    uint16
+}
+
+// A layout spells keys: NAMESPACE:VERSION:DIGEST, with {TAG} before the digest on a cluster.
+type layout struct {
+	prefix  string
+	cluster bool
+}
+
+func newLayout(namespace string, cluster bool) layout {
+	return layout{namespace + ":" + version + ":", cluster}
+}
+
+func digest(scope, value string) [sha256.Size]byte {
+	text := binary.AppendUvarint(make([]byte, 0, 128), uint64(len(scope)))
+	return sha256.Sum256(append(append(text, scope...), value...))
+}
+
+func (l layout) key(c *counter.Charge) (k key) {
+	sum := digest(c.Limit.Identity, c.Key)
+	copy(k.digest[:], sum[:])
+	if l.cluster && len(c.Limit.Per) > 0 {
+		sum = digest(c.Limit.Per[0].Name, c.Anchor)
+		k.tag = binary.LittleEndian.Uint16(sum[:]) % clusterTags
+	}
+	return k
+}
+
+func (l layout) appendStem(b []byte, tag uint16) []byte {
+	b = append(b, l.prefix...)
+	if l.cluster {
+		b = append(strconv.AppendUint(append(b, '{'), uint64(tag), 10), '}')
+	}
+	return b
+}
+
+func (l layout) appendName(b []byte, k key) []byte {
+	b = l.appendStem(b, k.tag)
+	if k == (key{tag: k.tag}) {
+		return append(b, "nodes"...)
+	}
+	return base64.RawURLEncoding.AppendEncode(b, k.digest[:])
+}
+
+// marker names the value by which a node tells that a shard has lost its data.
+func (l layout) marker(tag uint16) string { return string(l.appendStem(nil, tag)) + "marker" }

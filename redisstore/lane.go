@@ -1,0 +1,183 @@
+package redisstore
+
+import (
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+)
+
+const (
+	// flushers is how many batches a lane has under way: one that the server
+	// works on, and one that this node builds or hands out meanwhile.
+	flushers = 2
+	// maxBatch bounds the operations in a batch, and so how long it holds the server.
+	maxBatch = 512
+	// maxWaiting bounds a lane's calls, and its chores. Beyond it a call is
+	// Unknown at once, and a chore is dropped.
+	maxWaiting = 1 << 16
+	// maxStrikes is how many failures in a row open the breaker.
+	maxStrikes = 3
+)
+
+var errTimeout = errors.New("no answer within the timeout")
+
+// A lane is the queue and the breaker of one server, or of one shard of a cluster.
+type lane struct {
+	store *Store
+	// tag is a hash tag that the shard serves.
+	tag uint16
+	// name is the address of the server.
+	name atomic.Pointer[string]
+	// skew is the store's clock less this node's uptime, in microseconds. It
+	// was read as a reply arrived, so it runs a little behind.
+	skew atomic.Int64
+	// loaded says that the server is believed to have the script.
+	loaded atomic.Bool
+	// nodes is how many nodes were last seen on the shard.
+	nodes atomic.Int64
+	// poke brings the next heartbeat forward.
+	poke chan struct{}
+
+	mu     sync.Mutex
+	work   sync.Cond
+	chores []op
+	calls  []*call
+	// flying counts the batches under way. While one of them has chores, settling holds back the rest.
+	flying   int
+	settling bool
+	strikes  int
+	dropped  int
+	closed   bool
+}
+
+func (l *lane) downLocked() bool { return l.strikes >= maxStrikes }
+
+// decide queues ops as one request, and reports whether they were answered.
+func (l *lane) decide(ops []op) bool {
+	c := newCall(ops)
+	l.mu.Lock()
+	if l.downLocked() || l.closed || len(l.calls) >= maxWaiting {
+		l.mu.Unlock()
+		calls.Put(c)
+		return false
+	}
+	l.calls = append(l.calls, c)
+	l.mu.Unlock()
+	l.work.Signal()
+	answered, timedOut := c.wait(l.store.timeout, ops)
+	if timedOut {
+		l.strike(errTimeout)
+	}
+	return answered
+}
+
+// post queues a chore. A settlement outlasts an outage, and a renewal does not need to.
+func (l *lane) post(chore op) {
+	l.mu.Lock()
+	switch {
+	case chore.kind == renew && l.downLocked():
+	case len(l.chores) >= maxWaiting:
+		l.dropped++
+	default:
+		l.chores = append(l.chores, chore)
+	}
+	l.mu.Unlock()
+	l.work.Signal()
+}
+
+// flush sends batches until the lane is closed and has nothing that it can send.
+func (l *lane) flush() {
+	b := newBatch(l)
+	for l.fill(b) {
+		settling := len(b.chores) > 0
+		b.send()
+
+		l.mu.Lock()
+		l.flying--
+		if settling {
+			l.settling = false
+		}
+		l.chores = slices.Insert(l.chores, 0, b.chores...)
+		l.calls = slices.Insert(l.calls, 0, b.calls...)
+		l.turnAwayLocked()
+		l.mu.Unlock()
+	}
+	l.work.Broadcast()
+}
+
+// fill waits for work and moves it to b, the chores ahead of every call.
+func (l *lane) fill(b *batch) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for l.settling || l.downLocked() || len(l.chores)+len(l.calls) == 0 {
+		if l.closed && !l.settling {
+			return false
+		}
+		l.work.Wait()
+	}
+	size := min(len(l.chores), maxBatch)
+	b.chores, l.chores = append(b.chores[:0], l.chores[:size]...), slices.Delete(l.chores, 0, size)
+	b.calls = b.calls[:0]
+	next := 0
+	for ; next < len(l.calls) && size < maxBatch; next++ {
+		if c := l.calls[next]; !c.claimed.Load() {
+			b.calls, size = append(b.calls, c), size+len(c.ops)
+		}
+	}
+	l.calls = slices.Delete(l.calls, 0, next)
+	l.flying++
+	l.settling = len(b.chores) > 0
+	if len(l.calls) > 0 {
+		l.work.Signal()
+	}
+	return true
+}
+
+// turnAwayLocked fails the calls that wait behind an open breaker.
+func (l *lane) turnAwayLocked() {
+	if l.downLocked() {
+		for _, c := range l.calls {
+			c.finish(false)
+		}
+		l.calls = nil
+	}
+}
+
+// strike counts a failure.
+func (l *lane) strike(cause error) {
+	l.mu.Lock()
+	l.strikes++
+	opened := l.strikes == maxStrikes
+	l.turnAwayLocked()
+	l.mu.Unlock()
+	if opened {
+		l.store.log.Error("the counter store is unavailable; each limit follows its on_failure", "store", l.address(), "error", cause)
+	}
+}
+
+// heard notes a reply. One that came in time closes the breaker, and a late one asks for a probe.
+func (l *lane) heard(inTime bool) {
+	if !inTime {
+		select {
+		case l.poke <- struct{}{}:
+		default:
+		}
+		return
+	}
+	l.mu.Lock()
+	wasDown := l.downLocked()
+	l.strikes = 0
+	l.mu.Unlock()
+	if wasDown {
+		l.work.Broadcast()
+		l.store.log.Info("the counter store is back", "store", l.address())
+	}
+}
+
+func (l *lane) close() {
+	l.mu.Lock()
+	l.closed = true
+	l.mu.Unlock()
+	l.work.Broadcast()
+}

@@ -1,0 +1,210 @@
+package redisstore
+
+import (
+	"context"
+	_ "embed" // for the script
+	"encoding/binary"
+	"errors"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/weir/weir/internal/meter"
+)
+
+//go:embed decide.lua
+var source string
+
+// A kind is what an operation does. The script has the same numbers.
+type kind uint8
+
+const (
+	take kind = iota + 1
+	// shadow takes, but lets the rest of the request through if it cannot.
+	shadow
+	look
+	forget
+	// settle and renew are chores: nobody waits for them, and they have no answer.
+	settle
+	renew
+)
+
+// An op is one operation on one key.
+type op struct {
+	key
+	kind   kind
+	rule   *meter.Rule
+	amount int64
+	// mark is the id of a lease, or the end of the window that a settlement belongs to.
+	mark int64
+	// charge is its place in the request, and settled is for [refusals].
+	charge  int32
+	settled uint32
+
+	// The answer is the state after the operation, at the store's time now, which is zero until then.
+	taken bool
+	state meter.State
+	now   meter.Instant
+}
+
+// undo returns the settlement that gives back what o took.
+func (o op) undo() op {
+	o.kind, o.amount = settle, -o.amount
+	if o.rule.Shape == meter.Window {
+		o.mark = int64(o.state.At)
+	}
+	return o
+}
+
+// A script is one call of decide.lua: the chores and calls of a batch that share a hash tag.
+type script struct {
+	*redis.Cmd
+	chores []op
+	calls  []*call
+}
+
+// NoRetry keeps the client from sending the script again when its reply is lost.
+func (*script) NoRetry() bool { return true }
+
+// An encoder writes scripts, and keeps its buffers from one to the next.
+type encoder struct {
+	layout layout
+	lease  time.Duration
+
+	places          map[key]uint16
+	rules           []*meter.Rule
+	names, ops, out []byte
+	ends            []int
+}
+
+// encode prepares s to run if the store's clock is between from and till. verb
+// and body are EVAL and the source, or EVALSHA and its hash.
+func (e *encoder) encode(s *script, verb, body any, from, till meter.Instant) {
+	clear(e.places)
+	e.rules, e.names, e.ops, e.ends = e.rules[:0], e.names[:0], e.ops[:0], e.ends[:0]
+	for i := range s.chores {
+		e.add(&s.chores[i], false)
+	}
+	for _, c := range s.calls {
+		for i := range c.ops {
+			e.add(&c.ops[i], i+1 < len(c.ops))
+		}
+	}
+
+	const header = 3*8 + 2
+	out := append(e.out[:0], make([]byte, header)...)
+	for _, r := range e.rules {
+		out, till = appendRule(out, r, from, till)
+	}
+	binary.LittleEndian.AppendUint16(appendNumbers(out[:0], int64(from), int64(till), e.lease.Microseconds()), uint16(len(e.rules)))
+	input := len(out) + len(e.ops)
+	e.out = append(append(out, e.ops...), e.names...)
+
+	text, start := string(e.out), input
+	args := append(make([]any, 0, len(e.ends)+4), verb, body, len(e.ends))
+	for _, end := range e.ends {
+		args, start = append(args, text[start:input+end]), input+end
+	}
+	s.Cmd = redis.NewCmd(context.Background(), append(args, text[:input])...)
+	s.SetFirstKeyPos(3)
+}
+
+// add appends an operation. more says that the next one belongs to the same request.
+func (e *encoder) add(o *op, more bool) {
+	place, known := e.places[o.key]
+	if !known {
+		e.names = e.layout.appendName(e.names, o.key)
+		e.ends = append(e.ends, len(e.names))
+		place = uint16(len(e.ends))
+		e.places[o.key] = place
+	}
+	rule := slices.Index(e.rules, o.rule)
+	if rule < 0 {
+		rule, e.rules = len(e.rules), append(e.rules, o.rule)
+	}
+	b := append(e.ops, byte(o.kind), 0) //nolint:gocritic // b is stored back below
+	if more {
+		b[len(b)-1] = 1
+	}
+	b = binary.LittleEndian.AppendUint16(binary.LittleEndian.AppendUint16(b, place), uint16(rule+1))
+	e.ops = appendNumbers(b, o.amount, o.mark)
+}
+
+func appendNumbers(b []byte, numbers ...int64) []byte {
+	for _, n := range numbers {
+		b = binary.LittleEndian.AppendUint64(b, math.Float64bits(float64(n)))
+	}
+	return b
+}
+
+// appendRule writes a rule. The script knows no calendar, so such a window comes
+// with each end that the store's clock may need; if there are too many, till comes forward.
+func appendRule(b []byte, r *meter.Rule, from, till meter.Instant) ([]byte, meter.Instant) {
+	const maxBoundaries = 512
+	count, grain := r.Count, int64(0)
+	var boundaries []int64
+	if r.Shape == meter.Window {
+		count = periodMark(r)
+		switch r.Align {
+		case meter.FirstUse:
+			grain = time.Millisecond.Microseconds()
+		case meter.Epoch:
+			grain = r.Period
+		default:
+			end := from
+			for end <= till && len(boundaries) < maxBoundaries {
+				end = r.WindowEnd(end)
+				boundaries = append(boundaries, int64(end))
+			}
+			till = min(till, end-1)
+		}
+	}
+	b = appendNumbers(append(b, byte(r.Shape)), r.Size, count, r.Per, r.Step, r.Top, r.Period, grain)
+	return appendNumbers(binary.LittleEndian.AppendUint16(b, uint16(len(boundaries))), boundaries...), till
+}
+
+// periodMark stands where a bucket stores its rate, so that the script notices a window's period change.
+func periodMark(r *meter.Rule) int64 {
+	if r.Align != meter.Calendar {
+		return r.Period + int64(r.Align) // a period is whole milliseconds
+	}
+	sum := digest(r.Zone.String(), string(appendNumbers(make([]byte, 0, 16), r.Period, int64(r.Months))))
+	return int64(binary.LittleEndian.Uint64(sum[:]) >> 11)
+}
+
+var errUntimely = errors.New("the store's clock was not where this node expected it")
+
+// decode reads the answers into the calls, and returns the store's time. After
+// errUntimely the settlements were applied, and nothing else was.
+func (s *script) decode() (meter.Instant, error) {
+	const head, answer = 8 + 1, 1 + 5*8 + 2
+	reply, err := s.Text()
+	if err != nil {
+		return 0, err
+	}
+	size := head
+	for _, c := range s.calls {
+		size += answer * len(c.ops)
+	}
+	if len(reply) == head && reply[8] == 1 {
+		return meter.Instant(number(reply)), errUntimely
+	} else if len(reply) != size {
+		return 0, errors.New("the reply is not one that the script gives")
+	}
+	now, rest := meter.Instant(number(reply)), reply[head:]
+	for _, c := range s.calls {
+		for i := range c.ops {
+			o := &c.ops[i]
+			o.now, o.taken = now, rest[0] == 1
+			o.state = o.rule.Owing(number(rest[1:]), number(rest[9:]), meter.Instant(number(rest[17:])), int64(rest[41])|int64(rest[42])<<8)
+			rest = rest[answer:]
+		}
+	}
+	return now, nil
+}
+
+func number(s string) int64 {
+	return int64(math.Float64frombits(binary.LittleEndian.Uint64([]byte(s[:8]))))
+}

@@ -1,0 +1,79 @@
+package redisstore
+
+import (
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// lane returns the lane that serves a hash tag.
+func (s *Store) lane(tag uint16) *lane { return s.routes[tag].Load() }
+
+// server returns the client of the one server that has a hash tag.
+func (s *Store) server(tag uint16) (*redis.Client, error) {
+	if cluster, ok := s.client.(*redis.ClusterClient); ok {
+		return cluster.MasterForKey(s.life, s.layout.marker(tag))
+	}
+	return s.client.(*redis.Client), nil
+}
+
+// address names the lane's server in a log.
+func (l *lane) address() string { return *l.name.Load() }
+
+// openLane returns the lane that is named for a tag, and starts it if it is new.
+func (s *Store) openLane(tag uint16, name string, greeting *sync.WaitGroup) *lane {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	l := s.lanes[tag]
+	if l != nil {
+		l.name.Store(&name)
+		return l
+	}
+	l = &lane{store: s, tag: tag, poke: make(chan struct{}, 1), closed: s.closed}
+	l.work.L = &l.mu
+	l.name.Store(&name)
+	l.skew.Store(s.started.UnixMicro())
+	if s.lanes[tag] = l; !s.closed {
+		for range flushers {
+			s.flushing.Go(l.flush)
+		}
+		greeting.Add(1)
+		s.watching.Go(func() { l.watch(greeting.Done) })
+	}
+	return l
+}
+
+// survey gives each shard of a cluster a lane, so that one which is down holds
+// up no other. A lane is named for its shard's first tag, and so stays the same
+// through a failover. It is the client that routes commands: a lane that is out
+// of date still delivers.
+func (s *Store) survey(greeting *sync.WaitGroup) {
+	shards := map[*redis.Client]*lane{}
+	for tag := range uint16(clusterTags) {
+		server, err := s.server(tag)
+		if err != nil && len(shards) == 0 && s.lane(tag).nodes.Load() == 0 {
+			return // the cluster has never been reached
+		} else if err != nil {
+			continue
+		}
+		if shards[server] == nil {
+			shards[server] = s.openLane(tag, server.Options().Addr, greeting)
+		}
+		s.routes[tag].Store(shards[server])
+	}
+}
+
+// every runs job at intervals until the store is closed.
+func (s *Store) every(interval time.Duration, job func()) {
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+			job()
+		case <-s.closing:
+			return
+		}
+	}
+}

@@ -1,0 +1,81 @@
+package redisstore
+
+import (
+	"crypto/rand"
+	"log/slog"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9/logging"
+
+	"github.com/weir/weir/internal/counter"
+	"github.com/weir/weir/internal/counter/countertest"
+	"github.com/weir/weir/internal/memstore"
+	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/testbed"
+)
+
+func init() { logging.Disable() }
+
+// A node is a store and what it has logged.
+type node struct {
+	*Store
+	mu  sync.Mutex
+	log strings.Builder
+}
+
+func (n *node) Write(b []byte) (int, error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.log.Write(b)
+}
+
+func (n *node) logged(text string) int {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return strings.Count(n.log.String(), text)
+}
+
+// settings has a timeout that no loaded machine reaches, and a namespace of its own.
+func settings(url string) *policy.Policy {
+	return &policy.Policy{Namespace: rand.Text(), Counters: policy.Counters{URL: url, Timeout: 30 * time.Second, Lease: time.Minute, RememberRefusals: true}}
+}
+
+func start(t *testing.T, p *policy.Policy) *node { return startScript(t, p, source) }
+
+func startScript(t *testing.T, p *policy.Policy, source string) *node {
+	t.Helper()
+	n := new(node)
+	var err error
+	if n.Store, err = open(p, slog.New(slog.NewTextHandler(n, nil)), source); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		n.Close()
+		if t.Failed() {
+			t.Log(n.log.String())
+		}
+	})
+	return n
+}
+
+func TestEveryStoreKeepsTheSamePromises(t *testing.T) {
+	t.Parallel()
+	t.Run("memory", func(t *testing.T) {
+		t.Parallel()
+		countertest.Run(t, func(*testing.T) counter.Store { return memstore.New(memstore.Options{}) })
+	})
+	for name, url := range map[string]func(*testing.T) string{
+		"server":   func(t *testing.T) string { return testbed.StartRedis(t).URL },
+		"sentinel": func(t *testing.T) string { return testbed.RedisSentinel(t, testbed.StartRedis(t)).URL },
+		"cluster":  func(t *testing.T) string { return testbed.RedisCluster(t).URL },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			url := url(t)
+			countertest.Run(t, func(t *testing.T) counter.Store { return start(t, settings(url)) })
+		})
+	}
+}
