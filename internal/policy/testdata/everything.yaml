@@ -1,0 +1,113 @@
+# Every key, each with a value that is not its default.
+listen: 0.0.0.0:443
+tls: {cert: everything.yaml, key: everything.yaml}
+upstream: https://API.internal:8443/
+upstream_ca: everything.yaml
+admin: {listen: "[::]:9091", token: sesame}
+data_dir: state
+namespace: shop
+timeouts: {header: 1s, body: 2s, write: 3s, idle: 4s, connect: 6s, upstream: 7s, drain: 8s}
+sizes:
+  routes: 5
+  headers: 16KiB
+  attribute_body: 2MiB
+  keyed_body: 3MB
+  stored_reply: 4096
+  stored_per_tenant: 2GiB
+  idempotency_key: 128
+  json_depth: 20
+
+counters: rediss://cache.internal:6379
+store:
+  timeout: 50ms
+  lease: 5s
+  remember_refusals: false
+  ca: everything.yaml
+  tls: {cert: everything.yaml, key: everything.yaml}
+
+records: postgres://db.internal/weir
+
+trusted_proxies: [10.1.2.3/8, "::1", "::ffff:192.0.2.0/120"]
+client_ip_header: cf-connecting-ip
+dialect: buzz
+headers: [ietf]
+cors: {origins: ["HTTPS://App.Example.com:443/", "http://localhost:5173"], credentials: true, max_age: 1h}
+other_hosts: allow
+tiers: [Free]
+
+keys:
+  prefix: shop_
+  grace: 5s
+
+jwt:
+  jwks: https://auth.example.com/keys
+  issuer: https://auth.example.com
+  audience: shop
+  algorithms: [rs256, EDDSA]
+
+runs_prefix: /jobs/
+
+attributes:
+  tenant: {header: x-tenant}
+  session: {header: X-Session, trust: client}
+  account: {json: login.name, lowercase: true}
+  email: {form: email}
+  locale: {query: hl}
+  visitor: {cookie: vid}
+  project: {path: id}
+  org: {jwt_claim: org}
+  plan: {app: true}
+
+limits:
+  work:
+    per: [tenant, project]
+    unit: time
+    hold: 250ms
+    bucket: {rate: 1000ms/s, burst: 8h, grow: {step: 5ms/s, max: 10000ms/s}}
+    tiers: {pro: {rate: 2000ms/s, burst: 9h, grow: {step: 10ms/s, max: 20000ms/s}}}
+    on_failure: local
+    local_share: 0.25
+    max_keys: 500
+  tokens:
+    per: [key]
+    unit: tokens
+    hold: 1000
+    window: {limit: 5_000_000, period: month, align: calendar, timezone: America/New_York}
+    tiers: {pro: {limit: 9000000, period: quarter}}
+    on_failure: closed
+    on_missing: refuse
+  daily: {per: [], window: {limit: 9, period: day, align: calendar}, timezone: Asia/Tokyo, on_failure: open}
+  in-flight: {per: [user], concurrency: {limit: 20}, on_failure: open, on_missing: skip, shadow: true}
+  flaky: {random: {refuse: 0.5, retry_after: 2s}, on_failure: open}
+
+capacity:
+  concurrency: 8
+  fair_by: user
+  weights: {gold: 2.5}
+  queue: {wait: 2s, size: 10}
+
+routes:
+  - name: execute
+    match: POST api.example.com/projects/{id}/execute
+    query: {mode: fast}
+    final: true
+    limits: [work, tokens, daily, work]
+    cost: {tokens: {json: usage.total_tokens}, requests: 3}
+    on_failure: closed
+    upstream: h2c://127.0.0.1:3001
+    timeout: 1m30s
+    priority: background
+    auth: key
+    scopes: [execute:write]
+    idempotency:
+      required: true
+      per: [session]
+      ttl: 7d
+      wait: 0s
+      statuses: ietf
+      on_unknown: rerun
+    runs: true
+  - match: /chat
+    auth: jwt
+    limits: [tokens, in-flight, flaky]
+    cost: {tokens: OpenAI}

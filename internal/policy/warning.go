@@ -1,0 +1,80 @@
+package policy
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/weir/weir/internal/meter"
+)
+
+func (d *decoder) warnf(line int, format string, args ...any) {
+	d.p.Warnings = append(d.p.Warnings, Problem{d.p.File, line, fmt.Sprintf(format, args...)})
+}
+
+// review warns of what a valid policy says in vain: limits that nothing pays,
+// charges that can never fit, and routes that nothing reaches.
+func (d *decoder) review() {
+	p := d.p
+	paid, costed := make([]bool, len(p.Limits)), map[string]bool{UnitRequests: true, UnitTime: true}
+	rooms := make([]room, len(p.Limits))
+	for i, l := range p.Limits {
+		rooms[i] = l.leastRoom()
+	}
+	finals := map[string]*Route{}
+	for _, r := range p.Routes {
+		for unit := range r.Costs {
+			costed[unit] = true
+		}
+		for _, l := range r.Limits {
+			paid[l.Index] = true
+			if cost := r.Costs[l.Unit].Fixed; cost > rooms[l.Index].size {
+				d.warnf(r.Line, "route %.100q: its cost of %d is more than limit %q %s", r.Name, cost, l.Name, rooms[l.Index])
+			}
+		}
+		if earlier := cmp.Or(finals["/"], finals[r.Match]); earlier != nil {
+			d.warnf(r.Line, "route %.100q: the final route on line %d takes its requests first", r.Name, earlier.Line)
+		} else if r.Final && len(r.Query) == 0 {
+			finals[r.Match] = r
+		}
+	}
+	for i, l := range p.Limits {
+		switch {
+		case l.Line == 0: // Weir's own
+		case !paid[i]:
+			d.warnf(l.Line, "limit %q: no route names it, so no request pays it", l.Name)
+		case l.Unit != UnitTime && l.Hold > rooms[i].size: // a hold of time shrinks to fit
+			d.warnf(l.Line, "limit %q: its hold of %d is more than it %s", l.Name, l.Hold, rooms[i])
+		case !costed[l.Unit]:
+			d.warnf(l.Line, "limit %q: no route has a cost in %s, so calls pay the hold unless the upstream sends Weir-Cost", l.Name, l.Unit)
+		}
+	}
+}
+
+// A room is the most that one call can be charged under some tier's rule.
+type room struct {
+	size int64
+	tier string
+}
+
+func (r room) String() string {
+	whose := "calls"
+	if r.tier != "" {
+		whose = "calls in tier " + r.tier
+	}
+	return fmt.Sprintf("ever holds (%d), so %s get cost_too_large", r.size, whose)
+}
+
+// leastRoom passes over a limit of 0, which is meant to refuse everything.
+func (l *Limit) leastRoom() room {
+	least := room{size: meter.MaxAmount}
+	consider := func(tier string, r *meter.Rule) {
+		if r != nil && r.Size > 0 && (r.Size < least.size || r.Size == least.size && tier < least.tier) {
+			least = room{r.Size, tier}
+		}
+	}
+	consider("", l.Rule)
+	for tier, r := range l.Tiers {
+		consider(tier, r)
+	}
+	return least
+}
