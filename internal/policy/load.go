@@ -108,6 +108,7 @@ func (d *decoder) decode(data []byte) (*Policy, error) {
 	if err := d.err(); err != nil {
 		return nil, err
 	}
+	d.review()
 	sortByLine(d.p.Warnings)
 	d.p.compile()
 	return d.p, nil

@@ -1,6 +1,9 @@
 package policy
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+)
 
 // CheckProxy reports what keeps the policy from running as a reverse proxy,
 // though it would do for middleware. Its error is an *Error.
@@ -11,8 +14,9 @@ func (p *Policy) CheckProxy() error {
 			faults.add(p.File, a.Line, fmt.Sprintf("attribute %q: only a Go program that embeds Weir can supply app: true; give it another source", a.Name))
 		}
 	}
+	hasUpstream := func(r *Route) bool { return r.Upstream != nil }
 	for _, r := range p.Routes {
-		if p.Upstream == nil && r.Upstream == nil {
+		if p.Upstream == nil && r.Upstream == nil && !slices.ContainsFunc(p.Covering(r), hasUpstream) {
 			faults.add(p.File, r.Line, fmt.Sprintf("route %.100q: upstream is required (such as http://127.0.0.1:3000), here or at the top of the file", r.Name))
 		}
 	}

@@ -5,11 +5,12 @@ import (
 	"errors"
 	"maps"
 	"net/url"
-	"regexp"
 	"strings"
 	"time"
 
 	"go.yaml.in/yaml/v4"
+
+	"github.com/weir/weir/internal/route"
 )
 
 // A Route says which requests pay which limits. A setting that the file leaves
@@ -95,11 +96,18 @@ func (d *decoder) routes(top *mapping) {
 	}
 }
 
-var wildcard = regexp.MustCompile(`\{(\w+)`)
-
-func (d *decoder) pattern(r *Route, _ *value) {
-	for _, found := range wildcard.FindAllStringSubmatch(r.Match, -1) {
-		d.wildcards[found[1]] = true
+func (d *decoder) pattern(r *Route, match *value) {
+	if r.Match == "" {
+		return
+	}
+	pattern, err := route.Parse(r.Match)
+	if err != nil && strings.Contains(match.written(), "${") {
+		match.failf("with its variables filled in, it is not a pattern: [METHOD ][host]/path")
+	} else if err != nil {
+		match.failf("%.300v", err)
+	}
+	for _, name := range pattern.Wildcards() {
+		d.wildcards[name] = true
 	}
 }
 

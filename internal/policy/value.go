@@ -81,8 +81,7 @@ func (v *value) spoil() {
 
 // warnf notes something that loads, but is probably not what was meant.
 func (v *value) warnf(format string, args ...any) {
-	p := v.d.p
-	p.Warnings = append(p.Warnings, Problem{p.File, v.line, v.prefix() + fmt.Sprintf(format, args...)})
+	v.d.warnf(v.line, "%s%s", v.prefix(), fmt.Sprintf(format, args...))
 }
 
 // written is a scalar as the file spells it, and so holds nothing from the environment.
