@@ -160,11 +160,13 @@ func (b *batch) fail(s *script, mayHaveRun bool) {
 	}
 }
 
-// mayHaveRun is false if no connection was made, or the server declined to start the script.
+// mayHaveRun is false if no server was reached, or the server declined to start the script.
 func mayHaveRun(err error) bool {
 	if op, ok := errors.AsType[*net.OpError](err); ok {
 		return op.Op != "dial"
 	}
-	_, replied := errors.AsType[redis.Error](err)
-	return !replied || strings.Contains(err.Error(), "user_script")
+	if _, replied := errors.AsType[redis.Error](err); replied {
+		return strings.Contains(err.Error(), "user_script")
+	}
+	return !errors.Is(err, redis.ErrClusterTopologyUnhealthy)
 }

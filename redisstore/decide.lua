@@ -106,7 +106,7 @@ local function balance(kind, spend, value, rule, amount, window)
     local _, oldCount, oldPer
     _, units, part, at, oldCount, oldPer, level = decode(STATE, value)
     if level > 0 or rule.step > 0 then level, changed = min(level, rule.levels), true end
-    if oldCount == count and oldPer == per then -- the usual case: the same rate or period
+    if oldCount == count and oldPer == per then -- the usual case: the same numbers
     elseif bucket then
       if now > at then
         units, part = refill(units, part, now - at, oldCount, oldPer)
@@ -117,7 +117,7 @@ local function balance(kind, spend, value, rule, amount, window)
       if part == per then units, part = units + 1, 0 end
     elseif rule.ends then
       at, changed = min(at, rule.ends), true
-    else
+    elseif now < at then
       count = oldCount -- an untimely settlement does not know the calendar, and leaves the change to the next call
     end
   end

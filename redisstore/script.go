@@ -146,7 +146,7 @@ func appendRule(b []byte, r *meter.Rule, from, till meter.Instant) ([]byte, mete
 	count, grain := r.Count, int64(0)
 	var boundaries []int64
 	if r.Shape == meter.Window {
-		count = periodMark(r)
+		count = windowMark(r)
 		switch r.Align {
 		case meter.FirstUse:
 			grain = time.Millisecond.Microseconds()
@@ -165,12 +165,9 @@ func appendRule(b []byte, r *meter.Rule, from, till meter.Instant) ([]byte, mete
 	return appendNumbers(binary.LittleEndian.AppendUint16(b, uint16(len(boundaries))), boundaries...), till
 }
 
-// periodMark stands where a bucket stores its rate, so that the script notices a window's period change.
-func periodMark(r *meter.Rule) int64 {
-	if r.Align != meter.Calendar {
-		return r.Period + int64(r.Align) // a period is whole milliseconds
-	}
-	sum := digest(r.Zone.String(), string(appendNumbers(make([]byte, 0, 16), r.Period, int64(r.Months))))
+// windowMark is stored where a bucket has its rate, so that the script notices new numbers.
+func windowMark(r *meter.Rule) int64 {
+	sum := digest(r.Zone.String(), string(appendNumbers(make([]byte, 0, 32), r.Size, r.Period, int64(r.Months), int64(r.Align))))
 	return int64(binary.LittleEndian.Uint64(sum[:]) >> 11)
 }
 

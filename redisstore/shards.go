@@ -1,6 +1,7 @@
 package redisstore
 
 import (
+	"errors"
 	"sync"
 	"time"
 
@@ -22,17 +23,16 @@ func (s *Store) server(tag uint16) (*redis.Client, error) {
 func (l *lane) address() string { return *l.name.Load() }
 
 // openLane returns the lane that is named for a tag, and starts it if it is new.
-func (s *Store) openLane(tag uint16, name string, greeting *sync.WaitGroup) *lane {
+func (s *Store) openLane(tag uint16, greeting *sync.WaitGroup) *lane {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	l := s.lanes[tag]
 	if l != nil {
-		l.name.Store(&name)
 		return l
 	}
 	l = &lane{store: s, tag: tag, poke: make(chan struct{}, 1), closed: s.closed}
 	l.work.L = &l.mu
-	l.name.Store(&name)
+	l.name.Store(&s.name)
 	l.skew.Store(s.started.UnixMicro())
 	if s.lanes[tag] = l; !s.closed {
 		for range flushers {
@@ -52,13 +52,14 @@ func (s *Store) survey(greeting *sync.WaitGroup) {
 	shards := map[*redis.Client]*lane{}
 	for tag := range uint16(clusterTags) {
 		server, err := s.server(tag)
-		if err != nil && len(shards) == 0 && s.lane(tag).nodes.Load() == 0 {
-			return // the cluster has never been reached
-		} else if err != nil {
-			continue
+		if err != nil && !errors.Is(err, redis.ErrClusterTopologyUnhealthy) {
+			return // no node has answered yet
 		}
-		if shards[server] == nil {
-			shards[server] = s.openLane(tag, server.Options().Addr, greeting)
+		if shards[server] == nil { // shards that the cluster calls failed have no server, and share a lane
+			shards[server] = s.openLane(tag, greeting)
+			if server != nil {
+				shards[server].name.Store(&server.Options().Addr)
+			}
 		}
 		s.routes[tag].Store(shards[server])
 	}

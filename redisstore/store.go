@@ -2,7 +2,6 @@ package redisstore
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -25,6 +24,8 @@ type Store struct {
 	source, hash any
 	layout       layout
 	log          *slog.Logger
+	// name is the addresses of the policy, for logs.
+	name string
 	// id is this node's lease in the set of nodes.
 	id      int64
 	started time.Time
@@ -64,12 +65,9 @@ func open(p *policy.Policy, log *slog.Logger, source string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	if strings.ContainsAny(p.Namespace, "{}") {
-		return nil, errors.New("namespace cannot hold { or }, which choose a cluster's slot")
-	}
 	s := &Store{
 		source: source, hash: redis.NewScript(source).Hash(), layout: newLayout(p.Namespace, at.Cluster), log: log,
-		id: newLeaseID(), started: time.Now(), remember: p.Counters.RememberRefusals,
+		name: strings.Join(at.Addrs, ","), id: newLeaseID(), started: time.Now(), remember: p.Counters.RememberRefusals,
 		timeout: p.Counters.Timeout, patience: max(2*p.Counters.Timeout, time.Second),
 		leases:   leases{length: p.Counters.Lease, held: map[int64]op{}},
 		refusals: refusals{memories: recent.New[memory](maxMemories)},
@@ -81,7 +79,7 @@ func open(p *policy.Policy, log *slog.Logger, source string) (*Store, error) {
 	s.life, s.end = context.WithCancel(context.Background())
 
 	var greeting sync.WaitGroup
-	first := s.openLane(0, strings.Join(at.Addrs, ","), &greeting)
+	first := s.openLane(0, &greeting)
 	for tag := range s.routes {
 		s.routes[tag].Store(first)
 	}

@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -41,10 +40,9 @@ func parseCounters(text string) (string, error) {
 	if strings.EqualFold(text, "memory") {
 		return "", nil
 	}
-	if url, ok := withScheme(text, "redis", "rediss", "redis+cluster", "rediss+cluster", "redis+sentinel", "rediss+sentinel"); ok {
-		return url, nil
-	}
-	return "", errors.New("must be memory, or a redis://, redis+cluster:// or redis+sentinel:// URL (rediss for TLS)")
+	url, _ := withScheme(text) // for the lower case
+	_, err := ParseRedis(url)
+	return url, err
 }
 
 // withScheme reports whether a URL has one of the schemes, and returns it with its scheme in lower case.

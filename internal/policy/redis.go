@@ -28,7 +28,7 @@ var redisURL = regexp.MustCompile(`^(?i:(rediss?)(?:\+(cluster|sentinel))?)://([
 func ParseRedis(text string) (*Redis, error) {
 	m := redisURL.FindStringSubmatch(text)
 	if m == nil {
-		return nil, errors.New("use memory, or a URL that starts with redis://, redis+cluster:// or redis+sentinel:// (rediss for TLS)")
+		return nil, errors.New("must be memory, or a redis://, redis+cluster:// or redis+sentinel:// URL (rediss for TLS)")
 	}
 	topology := strings.ToLower(m[2])
 	u, err := url.Parse("//" + m[3] + "host" + m[5])
