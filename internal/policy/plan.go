@@ -31,6 +31,8 @@ type Plan struct {
 	Limits []PlanLimit
 	// Attributes are those that something in the plan needs, but for ip, which is always known.
 	Attributes []*Attribute
+	// ShadowOnly, indexed by Attr, marks those that only shadow limits need. A fault in one refuses nothing.
+	ShadowOnly []bool
 
 	// Upstream and Timeout are a route's, or else the policy's.
 	Upstream *url.URL
@@ -252,24 +254,36 @@ func (pl *Plan) listAttributes(p *Policy) {
 			needed[a.Index] = true
 		}
 	}
-	for _, l := range pl.Limits {
-		need(l.Limit.Per...)
-		needed[AttrTier] = needed[AttrTier] || len(l.Limit.Tiers) > 0
+	needLimits := func(shadow bool) {
+		for _, l := range pl.Limits {
+			if l.Limit.Shadow == shadow {
+				need(l.Limit.Per...)
+				needed[AttrTier] = needed[AttrTier] || len(l.Limit.Tiers) > 0
+			}
+		}
 	}
+	needLimits(false)
 	if c := p.Capacity; c != nil && c.FairBy != nil {
 		need(c.FairBy)
 		needed[AttrTier] = needed[AttrTier] || len(c.Weights) > 0
 	}
 	if pl.Idempotency != nil {
 		need(pl.Idempotency.Per...)
+		if version := p.Attribute("version"); version != nil {
+			need(version)
+		}
 	}
 	if pl.Idempotency != nil || pl.Runs {
 		need(p.Attributes[AttrTenant], p.Attributes[AttrUser], p.Attributes[AttrKey])
 	}
+	enforced := slices.Clone(needed)
+	needLimits(true)
+	pl.ShadowOnly = make([]bool, len(needed))
 	for _, a := range p.Attributes {
-		if a.Index == AttrIP || !needed[a.Index] && (a.Name != "version" || pl.Idempotency == nil) {
+		if a.Index == AttrIP || !needed[a.Index] {
 			continue
 		}
+		pl.ShadowOnly[a.Index] = !enforced[a.Index]
 		pl.Attributes = append(pl.Attributes, a)
 		if a.Source == FromPath {
 			pl.findWildcard(a.Field)

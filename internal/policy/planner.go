@@ -25,8 +25,9 @@ type planner struct {
 	rules []route.Rule
 	index *route.Index
 	// overridable says that some route would match a POST only through a method override.
-	overridable bool
-	listenPort  string
+	overridable  bool
+	listenPort   string
+	proxyHeaders []string
 	// cache has a fixed size. When a plan's slots are all taken it replaces one, which is merged again when next needed.
 	cache []atomic.Pointer[Plan]
 }
@@ -47,8 +48,16 @@ func (p *Policy) compile() {
 	}
 	pl.index = route.NewIndex(pl.rules)
 	_, pl.listenPort = route.SplitHost(p.Listen)
+	for _, a := range p.Attributes {
+		if a.Source == FromHeader && !a.TrustClient {
+			pl.proxyHeaders = append(pl.proxyHeaders, a.Field)
+		}
+	}
 	p.plans = pl
 }
+
+// ProxyHeaders names the headers that hold attributes and are believed only from a trusted proxy.
+func (p *Policy) ProxyHeaders() []string { return p.plans.proxyHeaders }
 
 // Match returns the plan for a request. A CORS preflight is matched by the method
 // that it asks about. A plain path whose plan has been seen before costs no allocation.

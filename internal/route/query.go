@@ -41,7 +41,7 @@ func (p Param) Value() string {
 	return unescapeParam(value)
 }
 
-func unescapeParam(s string) string { return unescape(strings.ReplaceAll(s, "+", " ")) }
+func unescapeParam(s string) string { return Unescape(strings.ReplaceAll(s, "+", " ")) }
 
 // FoldName gives one form to the names that frameworks take for the same
 // parameter: in any case, as an array ("a[]", "a[0]"), in brackets ("[a]"), and

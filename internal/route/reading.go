@@ -28,7 +28,7 @@ var habits = []func(string) string{
 	dropParams,                            // servlet containers
 	strings.NewReplacer(`\`, "/").Replace, // WHATWG URL parsers
 	strings.NewReplacer("%2F", "/", "%2f", "/").Replace, // nginx, WSGI, routers that use Go's URL.Path
-	unescape, // a proxy that forwards what it decoded
+	Unescape, // a proxy that forwards what it decoded
 	strings.NewReplacer(`\`, "/", "%5C", "/", "%5c", "/").Replace, // IIS
 	dropTail,
 	func(path string) string { return dropParams(semicolons.Replace(path)) },
@@ -62,7 +62,7 @@ func readings(path string) ([]string, error) {
 
 func hasDotSegment(path string) bool {
 	for part := range strings.SplitSeq(path, "/") {
-		if part = Trim(unescape(part)); part == "." || part == ".." {
+		if part = Trim(Unescape(part)); part == "." || part == ".." {
 			return true
 		}
 	}
@@ -115,7 +115,7 @@ func dropTail(path string) string {
 // trimSegments drops the spaces around each segment and the dots after it, as Windows and Spring do.
 func trimSegments(path string) string {
 	return mapSegments(path, func(part string) string {
-		text := unescape(part)
+		text := Unescape(part)
 		if trimmed := strings.TrimRight(Trim(text), ". "); trimmed != text {
 			return url.PathEscape(trimmed)
 		}
@@ -132,11 +132,11 @@ func dropEmptySegments(path string) string {
 
 // segmentKey is the form in which an escaped segment is looked up. It holds no slash.
 func segmentKey(part string) string {
-	return strings.ReplaceAll(Fold(unescape(part)), "/", "\xff")
+	return strings.ReplaceAll(Fold(Unescape(part)), "/", "\xff")
 }
 
-// unescape decodes each valid %XX and keeps the rest, as lenient servers do.
-func unescape(s string) string {
+// Unescape decodes each valid %XX and keeps the rest, as lenient servers do.
+func Unescape(s string) string {
 	i := strings.IndexByte(s, '%')
 	if i < 0 {
 		return s
@@ -211,7 +211,7 @@ func isPlain(u *url.URL) bool {
 // escapedPath returns u's path as it was sent.
 func escapedPath(u *url.URL) (string, error) {
 	path := u.RawPath
-	if path == "" || unescape(path) != u.Path {
+	if path == "" || Unescape(path) != u.Path {
 		path = u.EscapedPath()
 	}
 	if u.Opaque != "" || strings.Contains(path, "#") {

@@ -26,7 +26,7 @@ func (p *Pattern) Value(name string, u *url.URL) (value string, ok bool) {
 		if !p.fits(reading) {
 			continue
 		}
-		v := dropEmptySegments("/" + unescape(unescape(p.valueIn(name, reading))))
+		v := dropEmptySegments("/" + Unescape(Unescape(p.valueIn(name, reading))))
 		if v = Trim(strings.Trim(v, "/")); v == "" {
 			continue
 		}
