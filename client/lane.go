@@ -1,0 +1,315 @@
+package client
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/weir/weir/internal/recent"
+)
+
+const (
+	maxGauges  = 32
+	maxRoutes  = 128
+	maxWaiting = 10_000
+	// scoutPatience is how long other calls wait for a scout's answer.
+	scoutPatience = 250 * time.Millisecond
+	// strangerPatience is how long a route that has never answered waits for another route's limit.
+	strangerPatience = 2 * time.Second
+	// shutFor is how long a refusal that is too long to wait out keeps its route shut, before the server is asked again.
+	shutFor = time.Minute
+)
+
+// A lane is the calls that share a host and a credential.
+type lane struct {
+	budget *budget
+
+	mu     sync.Mutex
+	gauges map[recent.Key]*gauge
+	routes map[uint64]route
+	// latest is what a route that has never answered is assumed to spend.
+	latest gaugeSet
+	// blind counts calls in flight on such routes that were charged to nothing.
+	blind int
+	// New calls wait until pausedUntil, because of pausedBy.
+	pausedUntil time.Time
+	pausedBy    *Refusal
+	// informed says that no scout is needed. While one is out, others wait until scoutUntil.
+	informed   bool
+	scoutUntil time.Time
+	lines      map[lineKey]*line
+	waiting    int
+	// changed is closed at the next landing, if anyone is listening.
+	changed chan struct{}
+}
+
+type gaugeSet [maxReadings]*gauge
+
+type route struct {
+	gauges gaugeSet
+	// Until shutUntil the route is refused here, by shutBy, which arrived at shutAt.
+	shutAt, shutUntil time.Time
+	shutBy            *Refusal
+}
+
+// Calls that wait for the same things stand in one line, so that none holds up a call that could go.
+type lineKey struct {
+	gauges gaugeSet
+	retry  bool
+}
+
+type line struct {
+	head   chan struct{} // holds a value while someone is at the front; its senders queue in order
+	length int
+}
+
+// A ticket is one attempt's passage through a lane.
+type ticket struct {
+	route uint64
+	// retry exempts the attempt from a pause: it has obeyed a hint of its own.
+	retry   bool
+	sent    time.Time
+	blind   bool
+	charges [maxReadings]charge
+}
+
+// A delay is why a call cannot leave yet.
+type delay struct {
+	wait time.Duration
+	// cause is the refusal behind a pause. It is nil where a gauge or a scout is the reason.
+	cause *Refusal
+	kind  Kind // zero for a scout
+}
+
+// enter returns when the call may leave. If that cannot be by limit, it returns
+// the delay at once, and the call must not be sent. onWait hears of a wait before it starts.
+func (l *lane) enter(ctx context.Context, t *ticket, now, limit time.Time, onWait func(delay)) (*delay, error) {
+	l.mu.Lock()
+	key := lineKey{l.latest, t.retry}
+	r, known := l.routes[t.route]
+	if known {
+		key.gauges = r.gauges
+	}
+	if now.Before(r.shutUntil) {
+		l.mu.Unlock()
+		return &delay{r.shutBy.Wait - now.Sub(r.shutAt), r.shutBy, r.shutBy.Kind}, nil
+	}
+	q, ahead := l.lines[key], 0
+	if q != nil {
+		ahead = q.length
+	}
+	d := l.tryLocked(t, &r, known, now, limit, ahead)
+	if d.wait == 0 && ahead == 0 {
+		l.mu.Unlock()
+		return nil, nil
+	}
+	if d.kind != 0 && now.Add(d.wait).After(limit) || l.waiting >= maxWaiting {
+		l.mu.Unlock()
+		return &delay{d.wait, d.cause, max(d.kind, CountLimited)}, nil
+	}
+	if q == nil {
+		if q = (&line{head: make(chan struct{}, 1)}); l.lines == nil {
+			l.lines = map[lineKey]*line{}
+		}
+		l.lines[key] = q
+	}
+	q.length++
+	l.waiting++
+	l.mu.Unlock()
+	defer l.leave(key, q)
+	return l.queue(ctx, t, q, d, limit, onWait)
+}
+
+// queue waits for the front of a line, and there for the lane.
+func (l *lane) queue(ctx context.Context, t *ticket, q *line, d delay, limit time.Time, onWait func(delay)) (*delay, error) {
+	told := d.kind != 0
+	if told {
+		onWait(d)
+	}
+	timer := time.NewTimer(max(time.Until(limit), scoutPatience))
+	defer timer.Stop()
+	select {
+	case q.head <- struct{}{}:
+		defer func() { <-q.head }()
+	case <-timer.C:
+		return &delay{d.wait, d.cause, max(d.kind, CountLimited)}, ctx.Err()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	for {
+		now := time.Now()
+		l.mu.Lock()
+		r, known := l.routes[t.route]
+		d := l.tryLocked(t, &r, known, now, limit, 0)
+		if d.wait > 0 && l.changed == nil {
+			l.changed = make(chan struct{})
+		}
+		changed := l.changed
+		l.mu.Unlock()
+		switch {
+		case d.wait == 0:
+			return nil, nil
+		case d.kind != 0 && now.Add(d.wait).After(limit):
+			return &delay{d.wait, d.cause, d.kind}, nil
+		case d.kind != 0 && !told:
+			told = true
+			onWait(d)
+		}
+		timer.Reset(d.wait)
+		select {
+		case <-timer.C:
+		case <-changed:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+func (l *lane) leave(key lineKey, q *line) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.waiting--
+	if q.length--; q.length == 0 {
+		delete(l.lines, key)
+	}
+}
+
+// tryLocked works out a call's delay. If there is none and nobody is ahead, it charges the call.
+func (l *lane) tryLocked(t *ticket, r *route, known bool, now, limit time.Time, ahead int) (d delay) {
+	switch {
+	case now.Before(r.shutUntil):
+		return delay{r.shutBy.Wait - now.Sub(r.shutAt), r.shutBy, r.shutBy.Kind}
+	case !t.retry && now.Before(l.pausedUntil):
+		return delay{l.pausedUntil.Sub(now), l.pausedBy, l.pausedBy.Kind}
+	}
+	gauges := &r.gauges
+	if !known {
+		gauges = &l.latest
+	}
+	for _, g := range gauges {
+		if g == nil {
+			break
+		}
+		if g.advance(now) {
+			l.informed = false
+		}
+		if wait := g.wait(now, ahead); wait > d.wait {
+			if d = (delay{wait: wait, kind: CountLimited}); g.shape == timeBudget {
+				d.kind = TimeLimited
+			}
+		}
+	}
+	// A gauge is a forecast. Where it is too long or may not apply, the first in line asks the server.
+	scout := !l.informed
+	if d.wait > 0 && (!known && d.wait > strangerPatience || ahead == 0 && now.Add(d.wait).After(limit)) {
+		d, scout = delay{}, true
+	}
+	switch {
+	case d.wait > 0 || ahead > 0:
+		return d
+	case now.Before(l.scoutUntil) && !now.Add(scoutPatience).After(limit):
+		return delay{wait: l.scoutUntil.Sub(now)}
+	case scout:
+		l.informed, l.scoutUntil = true, now.Add(scoutPatience)
+	}
+	t.sent, t.blind, t.charges = now, !known && gauges[0] == nil, [maxReadings]charge{}
+	if t.blind {
+		l.blind++
+	}
+	for i, g := range gauges {
+		if g == nil {
+			break
+		}
+		t.charges[i] = g.take()
+	}
+	return delay{}
+}
+
+// land ends an attempt. rep is nil if no answer came that speaks for the route's limits.
+func (l *lane) land(t *ticket, rep *report, refusal *Refusal, pause time.Duration, shut bool, now time.Time) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if t.blind {
+		l.blind--
+	}
+	if l.changed != nil {
+		close(l.changed)
+		l.changed = nil
+	}
+	if !l.scoutUntil.IsZero() && !t.sent.Add(scoutPatience).Before(l.scoutUntil) {
+		l.scoutUntil = time.Time{}
+	}
+	for _, c := range &t.charges {
+		if c.gauge == nil {
+			break
+		}
+		if c.release(); rep == nil {
+			c.keep()
+		}
+	}
+	if rep != nil {
+		f := flight{sent: t.sent, landed: now, blind: l.blind}
+		if refusal != nil {
+			f.refused, f.wait = refusal.NeverRan, refusal.Wait
+		}
+		l.observeLocked(t, rep, &f)
+	}
+	switch until := now.Add(pause); {
+	case shut:
+		r := l.routes[t.route]
+		r.shutAt, r.shutUntil, r.shutBy = now, now.Add(min(refusal.Wait, shutFor)), refusal
+		l.setRouteLocked(t.route, &r)
+	case pause > 0 && (!now.Before(l.pausedUntil) || until.Before(l.pausedUntil)):
+		l.pausedUntil, l.pausedBy, l.informed = until, refusal, false
+	}
+}
+
+func (l *lane) observeLocked(t *ticket, rep *report, f *flight) {
+	var gauges gaugeSet
+	for i := range rep.n {
+		m := &rep.readings[i]
+		g := l.gauges[m.id]
+		if g == nil || g.shape != m.shape {
+			g = newGauge(m, f.landed)
+			l.gauges = put(l.gauges, m.id, g, maxGauges)
+		}
+		var own charge
+		for j := range t.charges {
+			if t.charges[j].gauge == g {
+				own, t.charges[j] = t.charges[j], charge{}
+			}
+		}
+		g.observe(m, own, f)
+		gauges[i] = g
+	}
+	for _, c := range &t.charges {
+		if c.gauge != nil {
+			c.refund()
+		}
+	}
+	if rep.n > 0 {
+		l.latest = gauges
+	}
+	// While the lane knows of no limit, there is nothing to tell routes apart by.
+	if r, known := l.routes[t.route]; l.gauges != nil && (!known || r.gauges != gauges) {
+		r.gauges = gauges
+		l.setRouteLocked(t.route, &r)
+	}
+}
+
+func (l *lane) setRouteLocked(id uint64, r *route) { l.routes = put(l.routes, id, *r, maxRoutes) }
+
+// put adds to a map that may be nil. If the map is full, an arbitrary entry goes.
+func put[K comparable, V any](m map[K]V, k K, v V, most int) map[K]V {
+	if m == nil {
+		m = map[K]V{}
+	}
+	if _, present := m[k]; !present && len(m) >= most {
+		for old := range m {
+			delete(m, old)
+			break
+		}
+	}
+	m[k] = v
+	return m
+}

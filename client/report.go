@@ -1,0 +1,304 @@
+package client
+
+import (
+	"math"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/weir/weir/internal/recent"
+)
+
+// maxReadings is how many limits one answer is read for.
+const maxReadings = 6
+
+// A reading is what one answer says about one limit.
+type reading struct {
+	id    recent.Key
+	shape shape
+	// size is zero if the answer does not give it.
+	size, remaining float64
+	// rate is a bucket's refill for each second.
+	rate  float64
+	reset time.Duration
+	// cost is what the call cost a time budget, or negative if the answer does not say.
+	cost float64
+}
+
+// A report is an answer's readings. A malformed header is left out.
+type report struct {
+	readings [maxReadings]reading
+	n        int
+}
+
+func (r *report) add(m reading) {
+	if r.n < maxReadings && (m.shape == window || m.rate > 0) {
+		r.readings[r.n] = m
+		r.n++
+	}
+}
+
+func (r *report) read(h http.Header, now time.Time) {
+	var limits, vendor, provisioned bool
+	for name := range h { // one pass is quicker than looking up every spelling
+		switch {
+		case strings.HasPrefix(name, "X-Ratelimit-Remaining-"), strings.HasPrefix(name, "Anthropic-Rate"), strings.HasPrefix(name, "X-Shopify-Shop"):
+			vendor = true
+		case strings.HasPrefix(name, "Ratelimit"), strings.HasPrefix(name, "X-Rate"):
+			limits = true
+		case name == "X-Provisioned-Ms":
+			provisioned = true
+		case name == "Age" && first(h, name) != "0": // a cache's copy holds another moment's figures
+			return
+		}
+	}
+	if provisioned {
+		r.readTime(h)
+	}
+	if before := r.n; limits {
+		r.readIETF(h["Ratelimit"], h["Ratelimit-Policy"])
+		for i := 0; r.n == before && i < len(plainFamilies); i++ {
+			r.readFamily(&plainFamilies[i], h, now)
+		}
+	}
+	if vendor {
+		for i := range vendorFamilies {
+			r.readFamily(&vendorFamilies[i], h, now)
+		}
+		r.readShopify(h)
+	}
+}
+
+// readAdvisory reads Atlassian's beta headers, which announce limits that are not enforced yet.
+// They can explain a refusal, but are no reason to slow down.
+func (r *report) readAdvisory(h http.Header, now time.Time) {
+	r.readIETF(h["Beta-Ratelimit"], nil)
+	r.readFamily(&family{remaining: "X-Beta-Ratelimit-Remaining", reset: []string{"X-Beta-Ratelimit-Reset"}}, h, now)
+}
+
+var timeID, shopifyID = recent.KeyOf("time", ""), recent.KeyOf("shopify", "")
+
+func (r *report) readTime(h http.Header) {
+	m := reading{id: timeID, shape: timeBudget}
+	m.rate, _ = number(first(h, "X-Provisioned-Ms"))
+	var ok bool
+	if m.cost, ok = number(first(h, "X-Provisioned-Ms-Cost")); !ok {
+		m.cost = -1
+	}
+	if m.remaining, ok = number(first(h, "X-Provisioned-Ms-Remaining")); ok {
+		r.add(m)
+	}
+}
+
+func (r *report) readShopify(h http.Header) {
+	a, b, _ := strings.Cut(first(h, "X-Shopify-Shop-Api-Call-Limit"), "/")
+	used, ok := number(a)
+	if size, _ := number(b); ok {
+		r.add(reading{id: shopifyID, shape: bucket, size: size, remaining: size - used, rate: size / shopifyDrain.Seconds()})
+	}
+}
+
+func (r *report) readFamily(f *family, h http.Header, now time.Time) {
+	remaining, ok := number(first(h, f.remaining))
+	if !ok {
+		return
+	}
+	name, _, _ := strings.Cut(first(h, f.limit), ",") // early drafts list the policies after the limit
+	name, _, _ = strings.Cut(name, ";")
+	m := reading{shape: f.shape, remaining: remaining}
+	m.size, _ = number(name)
+	for _, header := range f.name {
+		if value := first(h, header); value != "" {
+			name = value
+		}
+	}
+	m.id = recent.KeyOf(f.remaining, name)
+	for _, header := range f.reset {
+		if m.reset, ok = parseWait(first(h, header), time.Second, h, now); ok {
+			if m.shape != window && m.reset > 0 {
+				m.rate = (m.size - m.remaining) / m.reset.Seconds()
+			}
+			r.add(m)
+			return
+		}
+	}
+}
+
+// readIETF reads RateLimit in each form that the draft has had.
+func (r *report) readIETF(fields, policies []string) {
+	for _, field := range fields {
+		if p := readParams(field, ','); p.dictionary { // limit=100, remaining=50, reset=5
+			r.addIETF("", p)
+			continue
+		}
+		for field != "" {
+			var item string
+			item, field = cutUnquoted(field, ',')
+			name, rest := cutUnquoted(item, ';')
+			p := readParams(rest, ';')
+			if p.window > 0 && !p.hasReset { // a later draft's w is this one's t
+				p.reset, p.hasReset = p.window, true
+			}
+			policy := findPolicy(policies, name)
+			if policy.unit != "" && !strings.HasPrefix(policy.unit, `"request`) {
+				continue
+			}
+			if p.size, p.refill = policy.size, policy.refill; !p.hasReset && policy.window > 0 {
+				p.reset, p.hasReset = policy.window, true
+			}
+			r.addIETF(name, p)
+		}
+	}
+}
+
+func (r *report) addIETF(name string, p params) {
+	m := reading{id: recent.KeyOf("ietf", name), size: p.size, remaining: p.remaining, reset: seconds(p.reset)}
+	if p.refill > 0 && p.size > 0 {
+		m.shape, m.rate = bucket, p.size*1000/p.refill
+	}
+	if p.hasRemaining && p.hasReset {
+		r.add(m)
+	}
+}
+
+func findPolicy(policies []string, name string) params {
+	for _, field := range policies {
+		for field != "" {
+			var item string
+			item, field = cutUnquoted(field, ',')
+			if n, rest := cutUnquoted(item, ';'); n == name {
+				return readParams(rest, ';')
+			}
+		}
+	}
+	return params{}
+}
+
+type params struct {
+	size, remaining, reset, window, refill float64
+	unit                                   string
+	hasRemaining, hasReset, dictionary     bool
+}
+
+func readParams(s string, separator byte) (p params) {
+	if separator == ',' && strings.HasPrefix(s, `"`) {
+		return p
+	}
+	for s != "" {
+		var param string
+		param, s = cutUnquoted(s, separator)
+		key, value, _ := strings.Cut(param, "=")
+		switch key {
+		case "r", "a", "remaining":
+			p.remaining, p.hasRemaining = number(value)
+			p.dictionary = key == "remaining"
+		case "t", "reset":
+			p.reset, p.hasReset = number(value)
+		case "q", "limit":
+			p.size, _ = number(value)
+		case "w":
+			p.window, _ = number(value)
+		case "weir-refill":
+			p.refill, _ = number(value)
+		case "qu":
+			p.unit = value
+		}
+	}
+	return p
+}
+
+// cutUnquoted cuts s at the first separator outside quotes, and trims the first part.
+func cutUnquoted(s string, separator byte) (before, after string) {
+	quoted := false
+	for i := 0; i < len(s); i++ {
+		switch c := s[i]; {
+		case c == separator && !quoted:
+			return strings.TrimSpace(s[:i]), s[i+1:]
+		case c == '"':
+			quoted = !quoted
+		case c == '\\' && quoted:
+			i++
+		}
+	}
+	return strings.TrimSpace(s), ""
+}
+
+// number reads a decimal. It turns down what would not be safe to compute with.
+func number(s string) (float64, bool) {
+	const longest = 32
+	if s == "" || len(s) > longest {
+		return 0, false
+	}
+	x, scale := 0.0, 0.0
+	digits := strings.TrimPrefix(s, "-")
+	for i := range len(digits) {
+		switch c := digits[i]; {
+		case c >= '0' && c <= '9':
+			x, scale = x*10+float64(c-'0'), scale*10
+		case c == '.' && scale == 0 && len(digits) > 1:
+			scale = 1
+		default:
+			return 0, false
+		}
+	}
+	if len(digits) < len(s) {
+		x = -x
+	}
+	return x / max(scale, 1), digits != ""
+}
+
+var dateLayouts = []string{http.TimeFormat, time.RFC3339, "2006-01-02T15:04Z07:00", time.RFC850, time.ANSIC, time.RFC1123Z}
+
+// parseWait reads a span or a point in time, by its shape and size. A point is
+// measured from the answer's Date, so that it does not matter whose clock is off.
+func parseWait(s string, unit time.Duration, h http.Header, now time.Time) (time.Duration, bool) {
+	const epochSeconds, epochMillis = 1e9, 1e12 // both are in 2001
+	if s = strings.TrimSpace(s); s == "" {
+		return 0, false
+	}
+	x, ok := number(s)
+	if !ok {
+		if f, err := strconv.ParseFloat(s, 64); err == nil { // an exponent, or very many digits
+			x, ok = f, !math.IsNaN(f)
+		}
+	}
+	switch {
+	case ok && (x < epochSeconds || unit != time.Second):
+		return seconds(x * unit.Seconds()), x >= 0
+	case ok:
+		if x >= epochMillis {
+			x /= 1000
+		}
+		return seconds(x - float64(serverTime(h, now).UnixMicro())/1e6), true
+	}
+	if d, err := time.ParseDuration(s); err == nil {
+		return min(max(d, 0), forever), d >= 0
+	}
+	for _, layout := range dateLayouts {
+		if t, err := time.Parse(layout, s); err == nil {
+			return min(max(t.Sub(serverTime(h, now)), 0), forever), true
+		}
+	}
+	return 0, false
+}
+
+func serverTime(h http.Header, now time.Time) time.Time {
+	if date := first(h, "Date"); date != "" {
+		if t, err := http.ParseTime(date); err == nil {
+			return t
+		}
+	}
+	return now
+}
+
+// forever is the longest wait. Sums of a few do not overflow.
+const forever = 20 * 365 * 24 * time.Hour
+
+// seconds converts a span, to the microsecond and within bounds.
+func seconds(s float64) time.Duration {
+	if !(s > 0) {
+		return 0
+	}
+	return time.Duration(math.Round(min(s, forever.Seconds())*1e6)) * time.Microsecond
+}
