@@ -11,8 +11,9 @@ local keys, input = KEYS, ARGV[1]
 
 local BUCKET, WINDOW, CONCURRENCY = 1, 2, 3
 local TAKE, SHADOW, FORGET, SETTLE, RENEW = 1, 2, 4, 5, 6 -- 3 only looks
-local STATE = '<BdddddH' -- taken, units, part, at, count, per, level
-local MAX_OWED = 4e15
+-- taken, units, part, at, level, count, per, and the second in which the key expires
+local STATE, STATE_SIZE = '<BI7I7I7HI7I7I6', 44
+local MAX_OWED, MAX_EXPIRY = 4e15, 9e12
 
 local time = call('TIME')
 local now = time[1] * 1e6 + time[2]
@@ -94,17 +95,18 @@ local function grow(rule, units, part, at, level)
 end
 
 -- values holds each key as the batch has left it so far: a packed state, or a
--- number of leases. A key is written at the end if it has an entry in expiries.
+-- number of leases. A key is written at the end if it has an entry in expiries:
+-- its new expiry, or true to keep the one it has, which costs a third as much.
 local values, expiries = call('MGET', unpack(keys)), {}
 
 -- Applies an operation to a bucket or a window. Returns whether it took the
--- amount, the state, and the second in which that expires if it must be stored.
-local function balance(kind, spend, value, rule, amount, window)
+-- amount, the state, and the key's entry in expiries, and whether to keep those two.
+local function balance(kind, spend, value, write, rule, amount, window)
   local count, per, bucket = rule.count, rule.per, rule.shape == BUCKET
-  local units, part, at, level, changed = 0, 0, 0, 0, kind == FORGET
-  if value and #value == 43 and not changed then
+  local units, part, at, level, expiry, changed = 0, 0, 0, 0, 0, kind == FORGET
+  if value and #value == STATE_SIZE and not changed then
     local _, oldCount, oldPer
-    _, units, part, at, oldCount, oldPer, level = decode(STATE, value)
+    _, units, part, at, level, oldCount, oldPer, expiry = decode(STATE, value)
     if level > 0 or rule.step > 0 then level, changed = min(level, rule.levels), true end
     if oldCount == count and oldPer == per then -- the usual case: the same numbers
     elseif bucket then
@@ -145,13 +147,19 @@ local function balance(kind, spend, value, rule, amount, window)
     if at == 0 then at = rule.ends end
   end
 
-  local expiry
   if changed then
-    -- Rounded, so a little is added. A grown rate takes a second a level to come down.
-    local repaid = bucket and at + (units + part / per) * per / count * (1 + 1e-12) + 2 or at
-    expiry = floor((repaid > now and repaid or now) / 1e6) + 1 + rule.levels
+    -- The time to repay is rounded, so a little is added. A grown rate takes a second a level to come down.
+    local idle = (bucket and at + (units + part / per) * per / count * (1 + 1e-12) + 2 or at) / 1e6 + rule.levels
+    if idle < expiry and now < expiry * 1e6 then
+      write = write or true
+    else
+      -- A caller who is back for more gets some slack, so that its next calls can keep the expiry.
+      local left = math.max(idle - now / 1e6, 0)
+      expiry = min(floor(now / 1e6 + left + (bucket and expiry > 0 and 1 + left / 8 or 0) + 1.001), MAX_EXPIRY)
+      write = expiry
+    end
   end
-  return taken, encode(STATE, taken and 1 or 0, units, part, at, count, per, level), expiry
+  return taken, encode(STATE, taken and 1 or 0, units, part, at, level, count, per, expiry), write, changed
 end
 
 -- Leases are members of a sorted set, scored by the millisecond in which they lapse.
@@ -186,22 +194,22 @@ end
 
 -- The operations of one request are applied as if it will be admitted. If one
 -- of them blocks, the earlier ones are undone and all are read again, unspent.
-local reply, replies, undo, last = { encode('<dB', now, untimely and 1 or 0) }, 1, {}, #input
+local reply, replies, undo, last = { encode('<I7B', now, untimely and 1 or 0) }, 1, {}, #input
 while pos <= last do
   local start, repliesBefore, undoCount, admit = pos, replies, 0, true
   repeat
     local kind, more, k, r, amount, mark
     kind, more, k, r, amount, mark, pos = decode('<BBHHdd', input, pos)
     if untimely and kind ~= SETTLE then break end
-    local rule, spend, taken, value, expiry, answer = rules[r], admit and kind <= SHADOW
+    local rule, spend, taken, value, write, changed, answer = rules[r], admit and kind <= SHADOW
     if rule.shape == CONCURRENCY then
       taken, value = slots(kind, spend, k, rule, amount, mark)
-      answer = value and encode(STATE, taken and 1 or 0, value, 0, 0, 0, 1, 0)
+      changed, answer = true, value and encode(STATE, taken and 1 or 0, value, 0, 0, 0, 0, 0, 0)
       if taken and mark > 0 then
         holds[holdCount + 1], holds[holdCount + 2], holdCount = keys[k], mark, holdCount + 2
       end
     else
-      taken, value, expiry = balance(kind, spend, values[k], rule, amount, mark)
+      taken, value, write, changed = balance(kind, spend, values[k], expiries[k], rule, amount, mark)
       answer = value
     end
 
@@ -214,11 +222,7 @@ while pos <= last do
       if more == 1 then
         undo[undoCount + 1], undo[undoCount + 2], undo[undoCount + 3], undoCount = k, values[k], expiries[k], undoCount + 3
       end
-      if expiry then
-        values[k], expiries[k] = value, expiry
-      elseif rule.shape == CONCURRENCY then
-        values[k] = value
-      end
+      if changed then values[k], expiries[k] = value, write end
       if kind < SETTLE then
         replies = replies + 1
         reply[replies] = answer
@@ -228,16 +232,12 @@ while pos <= last do
   if holdCount > 0 then writeHolds() end
 end
 
-local stamps = {}
 for k = 1, #keys do
   local expiry = expiries[k]
-  if expiry then
-    local stamp = stamps[expiry]
-    if not stamp then
-      stamp = string.format('%d000', min(expiry, 9e12))
-      stamps[expiry] = stamp
-    end
-    call('SET', keys[k], values[k], 'PXAT', stamp)
+  if expiry == true then
+    call('SETRANGE', keys[k], '0', values[k])
+  elseif expiry then
+    call('SET', keys[k], values[k], 'EXAT', string.format('%d', expiry))
   end
 end
 return table.concat(reply, '', 1, replies)

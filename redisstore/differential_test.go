@@ -29,7 +29,7 @@ type clock struct {
 func startWithClock(t *testing.T, server *testbed.Redis, p *policy.Policy) (*node, *clock) {
 	c := &clock{server: server, name: p.Namespace + ":clock"}
 	c.set(meter.At(time.Date(2200, time.January, 31, 23, 59, 0, 0, time.UTC)))
-	return startScript(t, p, strings.Replace(source, "call('TIME')", "{0, call('GET', '"+c.name+"')}", 1)), c
+	return startWith(t, p, strings.Replace(source, "call('TIME')", "{0, call('GET', '"+c.name+"')}", 1), time.Minute), c
 }
 
 func (c *clock) set(now meter.Instant) {

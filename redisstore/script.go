@@ -176,7 +176,7 @@ var errUntimely = errors.New("the store's clock was not where this node expected
 // decode reads the answers into the calls, and returns the store's time. After
 // errUntimely the settlements were applied, and nothing else was.
 func (s *script) decode() (meter.Instant, error) {
-	const head, answer = 8 + 1, 1 + 5*8 + 2
+	const head, answer = 7 + 1, 44
 	reply, err := s.Text()
 	if err != nil {
 		return 0, err
@@ -185,23 +185,24 @@ func (s *script) decode() (meter.Instant, error) {
 	for _, c := range s.calls {
 		size += answer * len(c.ops)
 	}
-	if len(reply) == head && reply[8] == 1 {
-		return meter.Instant(number(reply)), errUntimely
+	if len(reply) == head && reply[7] == 1 {
+		return meter.Instant(field(reply, 7)), errUntimely
 	} else if len(reply) != size {
 		return 0, errors.New("the reply is not one that the script gives")
 	}
-	now, rest := meter.Instant(number(reply)), reply[head:]
+	now, rest := meter.Instant(field(reply, 7)), reply[head:]
 	for _, c := range s.calls {
 		for i := range c.ops {
 			o := &c.ops[i]
 			o.now, o.taken = now, rest[0] == 1
-			o.state = o.rule.Owing(number(rest[1:]), number(rest[9:]), meter.Instant(number(rest[17:])), int64(rest[41])|int64(rest[42])<<8)
+			o.state = o.rule.Owing(field(rest[1:], 7), field(rest[8:], 7), meter.Instant(field(rest[15:], 7)), field(rest[22:], 2))
 			rest = rest[answer:]
 		}
 	}
 	return now, nil
 }
 
-func number(s string) int64 {
-	return int64(math.Float64frombits(binary.LittleEndian.Uint64([]byte(s[:8]))))
+// field reads an unsigned number of size bytes from the head of s, which has at least eight.
+func field(s string, size int) int64 {
+	return int64(binary.LittleEndian.Uint64([]byte(s[:8])) & (1<<(8*size) - 1))
 }

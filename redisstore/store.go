@@ -53,14 +53,14 @@ type Store struct {
 // to weir.WithCounters. It succeeds while that store is down, after at most a
 // second, and keeps trying.
 func Open(p *policy.Policy, log *slog.Logger) (counter.Store, error) {
-	s, err := open(p, log, source)
+	s, err := open(p, log, source, max(2*p.Counters.Timeout, time.Second))
 	if err != nil {
 		return nil, fmt.Errorf("counters: %w", err)
 	}
 	return s, nil
 }
 
-func open(p *policy.Policy, log *slog.Logger, source string) (*Store, error) {
+func open(p *policy.Policy, log *slog.Logger, source string, patience time.Duration) (*Store, error) {
 	at, err := policy.ParseRedis(p.Counters.URL)
 	if err != nil {
 		return nil, err
@@ -68,7 +68,7 @@ func open(p *policy.Policy, log *slog.Logger, source string) (*Store, error) {
 	s := &Store{
 		source: source, hash: redis.NewScript(source).Hash(), layout: newLayout(p.Namespace, at.Cluster), log: log,
 		name: strings.Join(at.Addrs, ","), id: newLeaseID(), started: time.Now(), remember: p.Counters.RememberRefusals,
-		timeout: p.Counters.Timeout, patience: max(2*p.Counters.Timeout, time.Second),
+		timeout: p.Counters.Timeout, patience: patience,
 		leases:   leases{length: p.Counters.Lease, held: map[int64]op{}},
 		refusals: refusals{memories: recent.New[memory](maxMemories)},
 		closing:  make(chan struct{}), lanes: map[uint16]*lane{},

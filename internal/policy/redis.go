@@ -32,8 +32,8 @@ func ParseRedis(text string) (*Redis, error) {
 	}
 	topology := strings.ToLower(m[2])
 	u, err := url.Parse("//" + m[3] + "host" + m[5])
-	if err != nil || u.Fragment != "" || strings.Contains(u.Path, "@") {
-		return nil, errors.New("the URL is malformed: percent-encode any of / ? # % and spaces in its password")
+	if err != nil || u.Fragment != "" || strings.Contains(m[5], "@") {
+		return nil, errors.New("the URL is malformed: percent-encode any of / ? # % @ and spaces in its passwords")
 	}
 	r := &Redis{TLS: strings.EqualFold(m[1], "rediss"), Cluster: topology == "cluster", Username: u.User.Username()}
 	r.Password, _ = u.User.Password()

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -80,13 +81,23 @@ func (r *Redis) Replica() *Redis {
 	return replica
 }
 
+// Replicate waits until a replica has everything that was written so far.
+func (r *Redis) Replicate() {
+	r.t.Helper()
+	conn := r.Client.Conn() // WAIT is about the writes of its own connection
+	defer conn.Close()
+	r.Await("replicate", func() bool {
+		conn.Publish(context.Background(), "replicate", "")
+		return conn.Wait(context.Background(), 1, time.Second).Val() == 1
+	})
+}
+
 // RedisSentinel runs a sentinel that watches master, and returns it with its counters
-// URL. It never finds the master down by itself, however slow the machine is,
-// until a test lowers down-after-milliseconds for "main".
+// URL. However slow the machine is, it fails "main" over only when told to.
 func RedisSentinel(t T, master *Redis, config ...string) *Redis {
 	t.Helper()
-	s := startRedis(t, append(config, "sentinel monitor main 127.0.0.1 "+Port(master.Addr)+" 1",
-		"sentinel down-after-milliseconds main 600000", "sentinel failover-timeout main 3000"), "--sentinel")
+	s := startRedis(t, append([]string{"sentinel monitor main 127.0.0.1 " + Port(master.Addr) + " 1",
+		"sentinel down-after-milliseconds main 600000"}, config...), "--sentinel")
 	s.URL = "redis+sentinel://" + s.Addr + "/main"
 	return s
 }

@@ -1,0 +1,271 @@
+//go:build unix
+
+package redisstore
+
+import (
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/weir/weir/internal/counter"
+	ct "github.com/weir/weir/internal/counter/countertest"
+	"github.com/weir/weir/internal/meter"
+	"github.com/weir/weir/internal/testbed"
+)
+
+func (n *node) waiting() int {
+	l := n.lane(0)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.calls) + len(l.chores)
+}
+
+func (n *node) down(tag uint16) bool {
+	l := n.lane(tag)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.downLocked()
+}
+
+func TestAnOutageIsUnknownAndEndsByItself(t *testing.T) {
+	t.Parallel()
+	for name, outage := range testbed.Outages {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			url, begin, end := outage(t)
+			p := settings(url)
+			tokens := hourly(1000, 400)
+			held := counted(t, start(t, p), tokens)
+			p.Counters.Timeout = 200 * time.Millisecond
+			s := start(t, p)
+			awaitBalance(t, s, tokens, 600)
+
+			begin()
+			for range 5 {
+				if known := ct.Crowd(200, func(int) bool { return ct.Admit(s, tokens).Verdict != meter.Unknown }); known > 0 {
+					t.Fatalf("%d calls had a verdict", known)
+				}
+			}
+			testbed.Eventually(t, "the breaker", func() bool { return s.down(0) })
+			// These would take half an hour if each paid the timeout.
+			for range 10_000 {
+				ct.Admit(s, tokens)
+			}
+			if n := s.waiting(); n > 0 {
+				t.Errorf("%d operations wait behind the breaker", n)
+			}
+			if s.Forget(t.Context(), tokens) == nil {
+				t.Error("Forget claimed success")
+			}
+			ct.Settle(s, held, -300)
+
+			end()
+			awaitBalance(t, s, tokens, 900)
+			s.awaitLog(t, "is unavailable")
+			s.awaitLog(t, "is back")
+		})
+	}
+}
+
+func TestABatchThatArrivesLateSettlesButDoesNotAdmit(t *testing.T) {
+	t.Parallel()
+	server := testbed.StartRedis(t)
+	s, tokens, slot := start(t, settings(server.URL)), hourly(1000, 400), ct.Charge(ct.Limit(ct.Concurrency(1)), "", 1)
+	ct.Admit(s, tokens)
+	k := s.layout.key(&tokens)
+	late := &script{
+		chores: []op{{key: k, kind: settle, rule: tokens.Rule, amount: -300}, {key: s.layout.key(&slot), kind: renew, rule: slot.Rule, mark: 1}},
+		calls:  []*call{newCall([]op{{key: k, kind: take, rule: tokens.Rule, amount: 400}})},
+	}
+	sent := meter.At(time.Now().Add(-time.Minute))
+	newBatch(s.lane(0)).encoder.encode(late, "eval", source, sent, sent+1000)
+	if err := server.Client.Process(t.Context(), late); err != nil {
+		t.Fatal(err)
+	}
+	if left, free := balance(s, tokens).Remaining, balance(s, slot).Remaining; left != 900 || free != 1 {
+		t.Errorf("%d tokens and %d slots remain, want 900 and 1", left, free)
+	}
+}
+
+func TestALateReplyLeaksNothing(t *testing.T) {
+	t.Parallel()
+	server := testbed.StartRedis(t)
+	network, p := startRelay(t, server.Addr), settings(server.URL)
+	witness := start(t, p)
+	p.Counters.URL, p.Counters.Timeout = "redis://"+network.addr, 300*time.Millisecond
+	s := start(t, p)
+	request := []counter.Charge{
+		hourly(1000, 400), ct.Charge(ct.Limit(ct.Window(9, time.Hour)), "", 1), ct.Charge(ct.Limit(ct.Concurrency(1)), "", 1),
+	}
+	// A try in which the call was never sent, for want of a connection, shows nothing.
+	testbed.Eventually(t, "a call that ran after all", func() bool {
+		awaitBalance(t, s, request[0], 1000)
+		network.delay.Lock()
+		defer network.delay.Unlock()
+		if got := ct.AdmitAll(s, request...); got[0].Verdict != meter.Unknown || got[0].Taken {
+			t.Fatalf("got %+v with no reply", got[0])
+		}
+		return balance(witness, request[0]).Remaining == 600
+	})
+	for _, c := range request {
+		awaitBalance(t, witness, c, c.Rule.Size)
+	}
+}
+
+func TestALostReplyIsNeverChargedTwice(t *testing.T) {
+	t.Parallel()
+	for scheme, config := range map[string][]string{
+		"redis":         nil,
+		"redis+cluster": {"cluster-enabled yes", "cluster-announce-ip 127.0.0.1", "cluster-port " + testbed.Port(testbed.FreeAddr(t))},
+	} {
+		t.Run(scheme, func(t *testing.T) {
+			t.Parallel()
+			server := testbed.StartRedis(t, config...)
+			network := startRelay(t, server.Addr)
+			if config != nil {
+				server.Do("config", "set", "cluster-announce-port", testbed.Port(network.addr))
+				server.Do("cluster", "addslotsrange", 0, 16383)
+				server.AwaitReply("cluster_state:ok", "cluster", "info")
+			}
+			s := start(t, settings(scheme+"://"+network.addr))
+			tokens, slot := hourly(1000, 100), ct.Charge(ct.Limit(ct.Concurrency(1), "user"), "a", 1)
+			name := s.layout.appendName(nil, s.layout.key(&tokens))
+			held := counted(t, s, tokens)
+
+			network.lose.Store(&name)
+			if got := ct.AdmitAll(s, tokens, slot); got[0].Verdict != meter.Unknown || got[1].Taken {
+				t.Fatalf("got %+v with no reply", got)
+			}
+			awaitBalance(t, s, slot, 1)
+			awaitBalance(t, s, tokens, 800)
+
+			network.lose.Store(&name)
+			ct.Settle(s, held, -30)
+			testbed.Eventually(t, "the cut", func() bool { return network.lose.Load() == nil })
+			if got := counted(t, s, tokens); got.Remaining != 730 {
+				t.Errorf("%d remain, want 730", got.Remaining)
+			}
+		})
+	}
+}
+
+func TestANodeLeavesADemotedMaster(t *testing.T) {
+	t.Parallel()
+	old := testbed.StartRedis(t)
+	promoted, network := old.Replica(), startRelay(t, old.Addr)
+	s, c := start(t, settings("redis://"+network.addr)), hourly(1000, 1)
+	ct.Crowd(100, func(int) bool { return ct.Admit(s, c).Taken })
+	old.Replicate()
+	promoted.Do("replicaof", "no", "one")
+	old.Do("replicaof", "127.0.0.1", testbed.Port(promoted.Addr))
+	network.target.Store(&promoted.Addr)
+
+	if got := counted(t, s, c); got.Remaining != 899 {
+		t.Errorf("%d remain, want 899", got.Remaining)
+	}
+	testbed.Eventually(t, "no connection to the old master", func() bool {
+		return ct.Crowd(100, func(int) bool { return balance(s, c).Remaining == 899 }) == 100
+	})
+}
+
+func TestANodeStartsWhileTheStoreIsDown(t *testing.T) {
+	t.Parallel()
+	server := testbed.StartRedis(t)
+	server.Kill()
+	for _, scheme := range []string{"redis+cluster://" + server.Addr, "redis+sentinel://" + server.Addr + "/main"} {
+		if s := start(t, settings(scheme)); ct.Admit(s, hourly(1, 1)).Verdict != meter.Unknown || s.Close() != nil {
+			t.Errorf("%s gave a verdict, or did not close", scheme)
+		}
+	}
+	s := start(t, settings(server.URL))
+	if got := ct.Admit(s, hourly(1, 1)); got.Verdict != meter.Unknown || s.Nodes() != 0 {
+		t.Fatalf("got %+v and %d nodes", got, s.Nodes())
+	}
+	s.awaitLog(t, "connection refused")
+	server.Restart()
+	counted(t, s, hourly(1, 1))
+}
+
+func TestWaitingSettlementsAreBounded(t *testing.T) {
+	t.Parallel()
+	s, c := start(t, settings("redis://"+testbed.FreeAddr(t))), hourly(1, 1)
+	s.awaitLog(t, "is unavailable")
+	for range maxWaiting + 10 {
+		ct.Settle(s, c, -1)
+	}
+	if n := s.waiting(); n != maxWaiting {
+		t.Errorf("%d wait, want %d", n, maxWaiting)
+	}
+	s.awaitLog(t, "too many settlements")
+}
+
+func TestLostDataAndEvictionAreLogged(t *testing.T) {
+	t.Parallel()
+	server := testbed.StartRedis(t, "maxmemory-policy volatile-lru") // harmless with no maxmemory
+	p := settings(server.URL)
+	s := start(t, p)
+	server.AwaitReply("1", "exists", s.layout.marker(0))
+	start(t, p)
+	if n := s.logged("WARN"); n > 0 {
+		t.Errorf("%d warnings about a sound server", n)
+	}
+	server.Kill()
+	server.Restart()
+	s.awaitLog(t, "came back empty")
+	server.Do("config", "set", "maxmemory", "1gb")
+	s.awaitLog(t, "maxmemory_policy=volatile-lru")
+	if empty, evict := s.logged("came back empty"), s.logged("evict keys"); empty != 1 || evict != 1 {
+		t.Errorf("logged %d and %d times, want once each", empty, evict)
+	}
+}
+
+// callerOn returns a charge whose key a master of the cluster serves.
+func callerOn(t *testing.T, s *node, master *testbed.Redis) counter.Charge {
+	c := hourly(1000, 1)
+	testbed.Eventually(t, "a caller on "+master.Addr, func() bool {
+		for i := range 50 {
+			if c = ct.Charge(c.Limit, strconv.Itoa(i), 1); s.lane(s.layout.key(&c).tag).address() == master.Addr {
+				return true
+			}
+		}
+		return false
+	})
+	return c
+}
+
+func TestAShardThatIsDownAffectsOnlyItsOwnCharges(t *testing.T) {
+	t.Parallel()
+	cluster := testbed.RedisCluster(t)
+	sick := cluster.Masters[1]
+	replica := cluster.Join(t, "ping")
+	replica.AwaitReply("OK", "cluster", "replicate", sick.Do("cluster", "myid"))
+	replica.AwaitReply("master_link_status:up", "info", "replication")
+	for _, master := range cluster.Masters {
+		master.AwaitReply(replica.Addr, "cluster", "nodes")
+	}
+	p := settings(cluster.URL)
+	p.Counters.Timeout = 300 * time.Millisecond
+	s := startWith(t, p, source, 2*time.Second)
+	lost, sound := callerOn(t, s, sick), callerOn(t, s, cluster.Masters[2])
+	before := counted(t, s, lost).Remaining
+	sick.Replicate()
+	lost.Amount = 0
+
+	for _, fault := range []func(){sick.Freeze, sick.Kill} {
+		fault()
+		for range 5 {
+			testbed.Eventually(t, "a verdict from the sound shard", func() bool {
+				got := ct.AdmitAll(s, lost, sound)
+				if got[0].Verdict != meter.Unknown {
+					t.Fatalf("got %+v from a shard that is down", got[0])
+				}
+				return got[1].Taken
+			})
+		}
+		if !s.down(s.layout.key(&lost).tag) {
+			t.Error("the shard's breaker is closed")
+		}
+	}
+	replica.Do("cluster", "failover", "takeover")
+	awaitBalance(t, s, lost, before)
+}
