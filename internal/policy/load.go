@@ -79,8 +79,8 @@ type decoder struct {
 	// wildcards holds the name of each wildcard in some route.
 	wildcards map[string]bool
 
-	// known, if not nil, gathers the keys that each kind of mapping accepts.
-	known map[string][]string
+	// known, if not nil, gathers the path of each key that a decoder asks for, as in /limits/*/bucket/rate.
+	known map[string]bool
 }
 
 func newDecoder(file string) *decoder { return &decoder{p: &Policy{File: file}} }

@@ -53,7 +53,9 @@ func (m *mapping) need(key, hint string) *value {
 // close reports the keys that are unknown, and those that are missing.
 func (m *mapping) close() {
 	if m.d.known != nil {
-		m.d.known[m.schemaPath()] = m.asked
+		for _, key := range m.asked {
+			m.d.known[m.schemaPath()+"/"+key] = true
+		}
 	}
 	for _, field := range m.fields {
 		if slices.Contains(m.asked, field.key) || m.parent == nil && strings.HasPrefix(field.key, "x-") {
