@@ -43,6 +43,7 @@ func (p *Policy) Covering(r *Route) []*Route {
 		u.Path, _ = url.PathUnescape(path) // route.Parse has checked the escapes
 		q := &route.Request{Method: cmp.Or(pattern.Method, strings.ToUpper(stranger)), URL: u}
 		q.Host, q.Port = route.SplitHost(cmp.Or(host, stranger))
+		q.OwnPort = q.Port == p.plans.listenPort
 		hits, _, _ := p.plans.index.Match(nil, q)
 		return slices.DeleteFunc(hits, func(h route.Hit) bool { return !h.Exact() || h.Rule() == r.Index })
 	}

@@ -18,7 +18,7 @@ func TestCoveringRoutesMatchEveryRequestOfAnother(t *testing.T) {
 		{"/{x}/b", "/a/b", true},
 		{"GET /a", "HEAD /a", true},
 		{"/a%20b/", "/a%20b/c", true},
-		{"example.com/", "example.com:8443/a", true},
+		{"example.com/", "example.com:8080/a", true},
 		{"OPTIONS *", "OPTIONS *", true},
 		{"HEAD /a", "GET /a", false},
 		{"GET /", "/a", false},

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -19,9 +20,12 @@ const day = 24 * time.Hour
 
 var errDuration = errors.New("must be a duration with a unit (ms, s, m, h or d), such as 30s or 1h30m, of at most 100 years")
 
+// gap finds the spaces around a unit, as in "1h 30 m".
+var gap = regexp.MustCompile(` *([A-Za-z]+) *`)
+
 // ParseDuration reads a length of time such as 250ms, 1.5s, 1h30m or 7d.
 func ParseDuration(text string) (time.Duration, error) {
-	text = strings.Join(strings.Fields(text), "")
+	text = gap.ReplaceAllString(strings.TrimSpace(text), "$1")
 	lower := strings.ToLower(text)
 	if strings.Count(text, "M") > strings.Count(lower, "ms") {
 		return 0, errors.New("a capital M could mean minutes or months; write m for minutes")
