@@ -149,7 +149,7 @@ func (s *Store) Admit(_ context.Context, charges []counter.Charge) {
 	}
 }
 
-// Settle implements [counter.Store]. It also puts a bucket's new balance in its charge.
+// Settle implements [counter.Store]. It also puts the new balance in each charge, unless its window has ended.
 func (s *Store) Settle(charges []counter.Charge) {
 	for i := range charges {
 		var e entry
@@ -161,7 +161,7 @@ func (s *Store) Settle(charges []counter.Charge) {
 		e.state = c.Rule.Adjust(e.state, e.now, c.Amount, c.Window)
 		e.storeLocked(c.Rule, &e.state)
 		e.shard.mu.Unlock()
-		if c.Rule.Shape == meter.Bucket {
+		if c.Rule.Shape != meter.Window || e.state.At == c.Window {
 			c.Rule.Describe(&e.state, e.now, &c.Outcome)
 		}
 	}

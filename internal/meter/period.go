@@ -76,7 +76,15 @@ func (r *Rule) calendarEnd(now Instant) Instant {
 	if r.Period >= day {
 		return At(midnight)
 	}
-	_, offset := t.Zone()
-	period := Instant(r.Period)
-	return min(now-(now+Instant(offset)*second)%period+period, At(midnight))
+	// next is the first boundary from an instant on, by the clock as it is set at that instant.
+	next := func(from time.Time) Instant {
+		_, offset := from.Zone()
+		period, shift := Instant(r.Period), Instant(offset)*second
+		return (At(from)+shift+period-1)/period*period - shift
+	}
+	end := next(t.Add(time.Microsecond))
+	if _, change := t.ZoneBounds(); !change.IsZero() && At(change) < end {
+		end = next(change)
+	}
+	return min(end, At(midnight))
 }
