@@ -1,5 +1,185 @@
 package main
 
-import "github.com/spf13/cobra"
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"strings"
+	"time"
 
-func callerCommands() []*cobra.Command { return nil }
+	"github.com/spf13/cobra"
+
+	"github.com/weir/weir/client"
+)
+
+func callerCommands() []*cobra.Command {
+	return []*cobra.Command{callCommand(), egressCommand(), drillCommand(), scheduleCommand()}
+}
+
+// A refusedForNow is a call that may succeed later. Its exit code is EX_TEMPFAIL.
+type refusedForNow struct{ error }
+
+func (refusedForNow) ExitCode() int { return 75 }
+
+func callCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "call [flags] URL",
+		Short: "Make one request, waiting and retrying as the API asks",
+		Long: `Make one request, waiting and retrying as the API asks. The body goes to standard
+output and waits to standard error. The exit code is 0 for a 2xx, 75 for a
+refusal that may pass later, and 1 for anything else.`,
+		Example: `  weir call https://api.example.com/v1/items
+  weir call -H @auth.txt -H 'Idempotency-Key: order-17' -d @order.json https://api.example.com/v1/orders`,
+		Args: cobra.ExactArgs(1),
+	}
+	flags, options := cmd.Flags(), transportFlags(cmd)
+	method := flags.StringP("request", "X", "", "the `method` (default GET, or POST with --data)")
+	data := flags.StringP("data", "d", "", "the `body`: text, @FILE, or @- for standard input, which is sent only once")
+	include := flags.BoolP("include", "i", false, "print the status and headers before the body")
+	follow := flags.Bool("follow", false, "follow the run that a 202 announces, and print its final status")
+	timeout := flags.Duration("timeout", 0, "give up after this long in all (default none)")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		u, err := parseAPI(args[0])
+		if err != nil {
+			return err
+		}
+		transport, header, err := options()
+		if err != nil {
+			return err
+		}
+		transport.OnWait = func(w client.Wait) { cmd.PrintErrln(w) }
+		req, err := http.NewRequestWithContext(cmd.Context(), strings.ToUpper(*method), u.String(), nil)
+		if err != nil {
+			return err
+		}
+		req.Header, req.Host = header, cmp.Or(header.Get("Host"), req.Host)
+		if flags.Changed("data") {
+			if req.Method = cmp.Or(strings.ToUpper(*method), http.MethodPost); *data != "" {
+				err = setBody(req, *data, cmd.InOrStdin())
+			}
+		}
+		if err != nil {
+			return err
+		}
+		api := &http.Client{Transport: transport, Timeout: *timeout, CheckRedirect: keepHeadersHome}
+		started := time.Now()
+		resp, err := api.Do(req)
+		if err != nil {
+			return fmt.Errorf("calling %s: %w", u.Host, errors.Unwrap(err)) // without the URL, which may hold a key
+		}
+		defer resp.Body.Close()
+		if *follow && resp.StatusCode == http.StatusAccepted {
+			return followRun(cmd, api, resp, started)
+		}
+		return printResponse(cmd, resp, *include)
+	}
+	return cmd
+}
+
+// setBody gives req the body that --data names, and a Content-Type if it has none.
+func setBody(req *http.Request, data string, stdin io.Reader) error {
+	body := io.NopCloser(stdin)
+	path, isFile := strings.CutPrefix(data, "@")
+	switch {
+	case !isFile:
+		req.ContentLength = int64(len(data))
+		req.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(strings.NewReader(data)), nil }
+		body, _ = req.GetBody()
+	case path != "-":
+		info, err := os.Stat(path)
+		if err == nil {
+			body, err = os.Open(path)
+		}
+		if err != nil {
+			return fmt.Errorf("--data: %w", err)
+		}
+		if info.Mode().IsRegular() { // a pipe cannot be read twice
+			req.ContentLength = info.Size()
+			req.GetBody = func() (io.ReadCloser, error) { return os.Open(path) }
+		}
+	}
+	buffered := bufio.NewReader(body)
+	if _, err := buffered.Peek(1); err != nil {
+		if req.GetBody = nil; errors.Is(err, io.EOF) {
+			return body.Close()
+		}
+		return fmt.Errorf("--data: %w", err)
+	}
+	start, _ := buffered.Peek(buffered.Buffered())
+	if text := strings.TrimLeft(string(start), "\ufeff \t\r\n"); req.Header.Get("Content-Type") == "" {
+		req.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+		if strings.HasPrefix(text, "{") || strings.HasPrefix(text, "[") {
+			req.Header.Set("Content-Type", "application/json")
+		}
+	}
+	req.Body = struct {
+		io.Reader
+		io.Closer
+	}{buffered, body}
+	return nil
+}
+
+// keepHeadersHome follows redirects, but sends the caller's headers to the first origin only.
+func keepHeadersHome(req *http.Request, via []*http.Request) error {
+	if len(via) >= 10 {
+		return errors.New("stopped after 10 redirects")
+	}
+	req.Header.Del("Referer") // it would repeat the query
+	if home := via[0].URL; req.URL.Scheme != home.Scheme || req.URL.Host != home.Host {
+		req.Header = http.Header{"Content-Type": req.Header["Content-Type"]}
+	}
+	return nil
+}
+
+func printResponse(cmd *cobra.Command, resp *http.Response, include bool) error {
+	out, refusal := cmd.OutOrStdout(), client.Inspect(resp)
+	if include {
+		fmt.Fprintf(out, "%s %s\r\n", resp.Proto, resp.Status)
+		_ = resp.Header.Write(out)
+		fmt.Fprint(out, "\r\n")
+	}
+	_, err := io.Copy(out, resp.Body)
+	switch {
+	case err != nil:
+		return fmt.Errorf("the response was cut short: %w", err)
+	case refusal == nil && resp.StatusCode/100 == 2:
+		return nil
+	case refusal == nil:
+		return fmt.Errorf("status %d %s", resp.StatusCode, http.StatusText(resp.StatusCode))
+	case refusal.Partial:
+		return fmt.Errorf("part of the batch was refused: %v", refusal)
+	case refusal.Kind == client.Final:
+		return fmt.Errorf("refused: %v", refusal)
+	case !refusal.NeverRan && (resp.Request.Method == http.MethodPost || resp.Request.Method == http.MethodPatch) && resp.Request.Header.Get("Idempotency-Key") == "":
+		return fmt.Errorf("refused: %v; not retried, since it may have run and has no Idempotency-Key", refusal)
+	case refusal.Wait > 0:
+		return refusedForNow{fmt.Errorf("refused: %v; try again in %v", refusal, refusal.Wait)}
+	}
+	return refusedForNow{fmt.Errorf("refused: %v", refusal)}
+}
+
+func followRun(cmd *cobra.Command, api *http.Client, resp *http.Response, started time.Time) error {
+	run, err := client.Accepted(api, resp)
+	if err != nil {
+		return err
+	}
+	ctx := cmd.Context()
+	if api.Timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, started.Add(api.Timeout))
+		defer cancel()
+	}
+	status, err := run.Wait(ctx, func(e client.Event) { cmd.PrintErrf("event %q %q\n", e.ID, e.Type) })
+	if err != nil {
+		return fmt.Errorf("the run may still be going: %w", err)
+	}
+	if _, err := cmd.OutOrStdout().Write(status.JSON); err != nil || status.State == "completed" {
+		return err
+	}
+	return fmt.Errorf("the run ended as %s %q", status.State, status.Code)
+}
