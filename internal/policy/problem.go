@@ -32,9 +32,9 @@ func (p Problem) String() string {
 
 // An Error lists why a policy was refused, in file order.
 type Error struct {
-	Problems []Problem `json:"errors"`
+	Problems []Problem
 	// More counts the faults beyond those listed.
-	More int `json:"more,omitempty"`
+	More int
 }
 
 func (e *Error) Error() string {

@@ -1,0 +1,129 @@
+package inspect
+
+import (
+	"cmp"
+	"fmt"
+	"net/url"
+	"strings"
+
+	"github.com/weir/weir/internal/policy"
+)
+
+// Settings are what a request's routes ask for, apart from limits.
+type Settings struct {
+	Upstream string          `json:"upstream,omitempty"`
+	Priority policy.Priority `json:"priority"`
+	Auth     policy.Auth     `json:"auth,omitempty"`
+	Scopes   []string        `json:"scopes,omitempty"`
+	// Idempotency says whether a key is "required" or "optional".
+	Idempotency string `json:"idempotency,omitempty"`
+	Runs        bool   `json:"runs,omitempty"`
+}
+
+func settings(plan *policy.Plan) Settings {
+	s := Settings{Priority: plan.Priority, Auth: plan.Auth, Scopes: plan.Scopes, Runs: plan.Runs}
+	if plan.Upstream != nil {
+		s.Upstream = plan.Upstream.String()
+	}
+	if i := plan.Idempotency; i != nil && i.Required {
+		s.Idempotency = "required"
+	} else if i != nil {
+		s.Idempotency = "optional"
+	}
+	return s
+}
+
+func (s Settings) notes() []string {
+	var notes []string
+	if s.Priority != policy.Interactive {
+		notes = append(notes, string(s.Priority))
+	}
+	if s.Auth != "" {
+		notes = append(notes, "auth "+string(s.Auth))
+	}
+	for _, scope := range s.Scopes {
+		notes = append(notes, "scope "+scope)
+	}
+	if s.Idempotency != "" {
+		notes = append(notes, "idempotency key "+s.Idempotency)
+	}
+	if s.Runs {
+		notes = append(notes, "runs")
+	}
+	return notes
+}
+
+// A Charge is a limit as some request pays it.
+type Charge struct {
+	Name string   `json:"name"`
+	Per  []string `json:"per"`
+	Unit string   `json:"unit"`
+	Rule string   `json:"rule"`
+	// Posture is the limit's on_failure after the routes have tightened it.
+	Posture policy.Posture `json:"posture"`
+	Shadow  bool           `json:"shadow,omitempty"`
+	// Cost is a fixed number, a preset or a JSON path, or empty if the hold is all.
+	Cost string `json:"cost,omitempty"`
+	// Route is the first that names the limit.
+	Route string `json:"route"`
+
+	route     *policy.Route
+	tightened bool
+}
+
+func charge(pl policy.PlanLimit, tier string) Charge {
+	l := pl.Limit
+	c := Charge{
+		Name: l.Name, Per: policy.Names(l.Per), Unit: l.Unit, Rule: l.Format(l.RuleFor(tier)), Posture: pl.Posture,
+		Shadow: l.Shadow, Route: pl.Route.Name, route: pl.Route, tightened: pl.Posture != l.OnFailure,
+	}
+	if pl.HasCost {
+		c.Cost = cmp.Or(pl.Cost.Preset, pl.Cost.JSON, fmt.Sprint(pl.Cost.Fixed))
+	}
+	return c
+}
+
+func (c Charge) numbers() string { return inUnit(c.Rule, c.Unit) }
+
+func (c Charge) notes() []string {
+	notes := []string{"fails " + string(c.Posture)}
+	if c.tightened {
+		notes[0] += " here"
+	}
+	if c.Shadow {
+		notes = append(notes, "shadow")
+	}
+	if c.Cost != "" {
+		notes = append(notes, "cost "+c.Cost)
+	}
+	return notes
+}
+
+func inUnit(rule, unit string) string {
+	if unit == policy.UnitRequests {
+		return rule
+	}
+	return unit + ": " + rule
+}
+
+func per(attributes []string) string {
+	if len(attributes) == 0 {
+		return "everyone"
+	}
+	return "per " + strings.Join(attributes, ", ")
+}
+
+// title names a route, as in "login: /cmd?cmd=login".
+func title(name, match string, query map[string]string) string {
+	text, values := match, url.Values{}
+	for key, value := range query {
+		values.Set(key, value)
+	}
+	if len(values) > 0 {
+		text += "?" + values.Encode()
+	}
+	if name != match {
+		text = name + ": " + text
+	}
+	return text
+}

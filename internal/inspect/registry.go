@@ -1,0 +1,140 @@
+// Package inspect shows what a policy does without running it: the registry of
+// its routes and limits, and the way that one request would take. It opens no
+// store and dials nothing, and its reports hold no token and no store's URL.
+package inspect
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/weir/weir/internal/policy"
+)
+
+// A Registry lists every route of a valid policy with the limits that it pays.
+type Registry struct {
+	File   string  `json:"file"`
+	Valid  bool    `json:"valid"`
+	Limits []Limit `json:"limits"`
+	Routes []Route `json:"routes"`
+	// ProxyErrors say why the policy, though fit for middleware, cannot run as a proxy.
+	ProxyErrors []policy.Problem `json:"proxy_errors"`
+	Warnings    []policy.Problem `json:"warnings"`
+}
+
+// A Limit is a limit as the file declares it.
+type Limit struct {
+	Name      string            `json:"name"`
+	Line      int               `json:"line,omitempty"`
+	Per       []string          `json:"per"`
+	Shape     string            `json:"shape"`
+	Unit      string            `json:"unit"`
+	Rule      string            `json:"rule"`
+	Tiers     map[string]string `json:"tiers,omitempty"`
+	OnFailure policy.Posture    `json:"on_failure"`
+	OnMissing policy.Missing    `json:"on_missing"`
+	Shadow    bool              `json:"shadow,omitempty"`
+}
+
+// A Route is what every request that matches one route meets, with what wider routes add to it.
+type Route struct {
+	Name  string            `json:"name"`
+	Match string            `json:"match"`
+	Query map[string]string `json:"query,omitempty"`
+	Line  int               `json:"line"`
+	Final bool              `json:"final,omitempty"`
+	Settings
+	Limits []Charge `json:"limits"`
+}
+
+// A Rejection stands in for the registry of a policy that does not load.
+type Rejection struct {
+	File   string           `json:"file"`
+	Valid  bool             `json:"valid"`
+	Errors []policy.Problem `json:"errors"`
+	// More counts the faults beyond those listed.
+	More int `json:"more,omitempty"`
+}
+
+// NewRejection describes an error from loading file.
+func NewRejection(file string, err error) Rejection {
+	faults := &policy.Error{Problems: []policy.Problem{{File: file, Message: err.Error()}}}
+	errors.As(err, &faults)
+	return Rejection{File: file, Errors: faults.Problems, More: faults.More}
+}
+
+// NewRegistry describes p.
+func NewRegistry(p *policy.Policy) *Registry {
+	g := &Registry{
+		File: p.File, Valid: true, Limits: []Limit{}, ProxyErrors: []policy.Problem{},
+		Warnings: append([]policy.Problem{}, p.Warnings...),
+	}
+	for _, l := range p.Limits {
+		tiers := map[string]string{}
+		for tier, rule := range l.Tiers {
+			tiers[tier] = l.Format(rule)
+		}
+		g.Limits = append(g.Limits, Limit{
+			Name: l.Name, Line: l.Line, Per: policy.Names(l.Per), Shape: l.Shape.String(), Unit: l.Unit,
+			Rule: l.Format(l.Rule), Tiers: tiers, OnFailure: l.OnFailure, OnMissing: l.OnMissing, Shadow: l.Shadow,
+		})
+	}
+	for _, r := range p.Routes {
+		plan := p.PlanOf(p.Covering(r)...)
+		entry := Route{Name: r.Name, Match: r.Match, Query: r.Query, Line: r.Line, Final: r.Final, Settings: settings(plan), Limits: []Charge{}}
+		for _, l := range plan.Limits {
+			entry.Limits = append(entry.Limits, charge(l, ""))
+		}
+		g.Routes = append(g.Routes, entry)
+	}
+	var faults *policy.Error
+	if errors.As(p.CheckProxy(), &faults) {
+		g.ProxyErrors = faults.Problems
+	}
+	return g
+}
+
+// Print writes the registry for people, without its warnings.
+func (g *Registry) Print(w io.Writer) error {
+	tiers := map[string]map[string]string{}
+	for _, l := range g.Limits {
+		tiers[l.Name] = l.Tiers
+	}
+	var out sheet
+	for _, r := range g.Routes {
+		notes := r.notes()
+		if r.Final {
+			notes = append(notes, "final")
+		}
+		out.linef("%s  (%s)", title(r.Name, r.Match, r.Query), strings.Join(append([]string{fmt.Sprint("line ", r.Line)}, notes...), ", "))
+		for _, c := range r.Limits {
+			notes := c.notes()
+			if c.route.Line != r.Line {
+				notes = append(notes, fmt.Sprint("from line ", c.route.Line))
+			}
+			out.row(c.Name, per(c.Per), c.numbers(), strings.Join(notes, ", "))
+			for _, tier := range slices.Sorted(maps.Keys(tiers[c.Name])) {
+				out.row("", "tier "+tier, inUnit(tiers[c.Name][tier], c.Unit))
+			}
+		}
+		if len(r.Limits) == 0 {
+			out.row("no limits")
+		}
+		out.linef("")
+	}
+	out.linef("%s is valid: %s, %s, %s.", g.File, count(len(g.Routes), "route"), count(len(g.Limits), "limit"), count(len(g.Warnings), "warning"))
+	if len(g.ProxyErrors) > 0 {
+		out.linef("It suits middleware, but weir serve would refuse it: %s", g.ProxyErrors[0])
+	}
+	return out.write(w)
+}
+
+func count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprint(n, " ", noun)
+}
