@@ -65,7 +65,8 @@ func (l *lane) decide(ops []op) bool {
 	l.calls = append(l.calls, c)
 	l.mu.Unlock()
 	l.work.Signal()
-	answered, timedOut := c.wait(l.store.timeout, ops)
+	// The timeout is a promise to the caller, so a twentieth of it is kept for waking up.
+	answered, timedOut := c.wait(l.store.timeout-l.store.timeout/20, ops)
 	if timedOut {
 		l.strike(errTimeout)
 	}

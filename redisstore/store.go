@@ -37,6 +37,8 @@ type Store struct {
 	routes   [clusterTags]atomic.Pointer[lane]
 	leases   leases
 	refusals refusals
+	// loggedNodes is the count of nodes that was last logged.
+	loggedNodes atomic.Int64
 
 	// closing stops the background work, and the end of life stops what is left of it.
 	closing            chan struct{}

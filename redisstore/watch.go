@@ -85,6 +85,9 @@ func (w *watcher) beat() bool {
 	if w.fewer++; seen >= w.nodes.Load() || w.fewer > 4 {
 		w.nodes.Store(seen)
 		w.fewer = 0
+		if nodes := int64(w.store.Nodes()); w.store.loggedNodes.Swap(nodes) != nodes {
+			w.store.log.Info("counted the nodes that share the counter store", "nodes", nodes)
+		}
 	}
 	return true
 }
