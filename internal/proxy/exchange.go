@@ -84,7 +84,7 @@ func (x *exchange) run() error {
 func (x *exchange) safe() bool {
 	switch x.r.Method {
 	case http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace:
-		return x.upload == nil
+		return x.upload == nil && x.r.Header["Idempotency-Key"] == nil
 	}
 	return false
 }

@@ -120,7 +120,7 @@ func (x *exchange) outgoing() *http.Request {
 	}
 	switch {
 	case x.upload != nil:
-		out.Body, out.Trailer = io.NopCloser(x.upload), x.upload.trailer
+		out.Body, out.Trailer = interruptible(x.upload), x.upload.trailer
 		if x.upload.expects {
 			out.Header.Set("Expect", "100-continue")
 		}
@@ -129,6 +129,27 @@ func (x *exchange) outgoing() *http.Request {
 		out.Body = io.NopCloser(bytes.NewReader(bytes.Clone(x.body)))
 	}
 	return out
+}
+
+// A pipedBody is a body whose Close ends a blocked Read, as the transport needs. It reads nothing until asked to.
+type pipedBody struct {
+	*io.PipeReader
+	start func()
+}
+
+func interruptible(body io.Reader) pipedBody {
+	r, w := io.Pipe()
+	return pipedBody{r, sync.OnceFunc(func() {
+		go func() {
+			_, err := io.Copy(w, body)
+			w.CloseWithError(err)
+		}()
+	})}
+}
+
+func (b pipedBody) Read(p []byte) (int, error) {
+	b.start()
+	return b.PipeReader.Read(p)
 }
 
 func flatten(header http.Header) []field {

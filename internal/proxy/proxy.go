@@ -18,7 +18,7 @@ import (
 
 // A Call says where and how to forward one request.
 type Call struct {
-	// Upstream has the scheme http, https or h2c. Its path, if any, goes before the request's.
+	// Upstream has the scheme http, https or h2c, and no path.
 	Upstream *url.URL
 	// Timeout bounds the wait for the head of the reply, not counting time spent
 	// waiting for the caller's body. Zero means the policy's.

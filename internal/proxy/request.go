@@ -25,9 +25,6 @@ func (x *exchange) prepare() error {
 		return errors.New("the request names no path")
 	}
 	x.target = strings.ReplaceAll(x.target, " ", "%20")
-	if x.call.Upstream.Path != "" {
-		x.target = strings.TrimSuffix(x.call.Upstream.EscapedPath(), "/") + x.target
-	}
 
 	connection := r.Header["Connection"]
 	listed := connectionNames(connection)

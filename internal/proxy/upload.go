@@ -183,7 +183,9 @@ func (u *upload) stop() {
 			}
 			return
 		case <-time.After(stopWait):
-			_ = control.SetReadDeadline(epoch)
+			if !u.drained.Load() {
+				_ = control.SetReadDeadline(epoch)
+			}
 		}
 	}
 }
