@@ -44,7 +44,7 @@ func (x *exchange) release() {
 	exchanges.Put(x)
 }
 
-func (x *exchange) run() error {
+func (x *exchange) run() (err error) {
 	if err := x.prepare(); err != nil {
 		return callerError{err}
 	}
@@ -57,10 +57,15 @@ func (x *exchange) run() error {
 		}
 	default:
 		x.upload = newUpload(x)
-		defer x.upload.stop()
+		defer func() {
+			// A broken body also ends the request's context, which would hide the cause.
+			if broken := x.upload.stop(); broken != nil && err != nil {
+				err = callerError{broken}
+			}
+		}()
 	}
 
-	err := errOtherProtocol
+	err = errOtherProtocol
 	for tries := 0; tries < 3 && errors.Is(err, errOtherProtocol); tries++ {
 		if x.ctx.Err() != nil {
 			break

@@ -11,6 +11,7 @@ import (
 	"net/http/httptest"
 	"net/url"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -53,9 +54,10 @@ func newRig(t *testing.T, upstream, ca string) *rig {
 // overEachProtocol runs a test against the handler served in each way that an upstream can be.
 func overEachProtocol(t *testing.T, test func(t *testing.T, serve func(http.HandlerFunc) *rig)) {
 	t.Parallel()
+	var all sync.WaitGroup // they mostly wait, so they need not queue for a core
+	defer all.Wait()
 	for _, kind := range []string{"http", "https", "h2", "h2c"} {
-		t.Run(kind, func(t *testing.T) {
-			t.Parallel()
+		run := func(t *testing.T) {
 			test(t, func(handler http.HandlerFunc) *rig {
 				up := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 					if want := strings.HasPrefix(kind, "h2") && r.Header.Get("Upgrade") == ""; want != (r.ProtoMajor == 2) {
@@ -77,7 +79,8 @@ func overEachProtocol(t *testing.T, test func(t *testing.T, serve func(http.Hand
 				up.Start()
 				return newRig(t, kind+"://"+up.Listener.Addr().String(), "")
 			})
-		})
+		}
+		all.Go(func() { t.Run(kind, run) })
 	}
 }
 

@@ -41,6 +41,7 @@ type upload struct {
 	left    int64         // by Content-Length; negative without one
 	drained atomic.Bool   // the caller's body was read to its end
 	sent    chan bool     // whether all of it was written to an HTTP/1.1 upstream
+	broken  error         // why the caller's body could not be read; guarded by turn
 	replied bool
 }
 
@@ -106,6 +107,7 @@ func (u *upload) Read(b []byte) (int, error) {
 		}
 		u.drained.Store(true)
 	case err != nil:
+		u.broken = err
 		u.cancel(callerError{err})
 	}
 	return n, err
@@ -170,18 +172,21 @@ func (u *upload) answered() {
 	u.replied = true
 }
 
-// stop returns once nothing reads the caller's body, or ever will.
-func (u *upload) stop() {
+// stop returns once nothing reads the caller's body, or ever will, with the error that the caller's side had by itself.
+func (u *upload) stop() error {
 	u.answered()
 	u.cancel(errUploadStopped)
 	control := http.NewResponseController(u.w)
-	for {
+	for interrupted := false; ; interrupted = true {
 		select {
 		case u.turn <- struct{}{}:
 			if !u.drained.Load() && u.r.ProtoMajor == 1 {
 				_ = control.SetReadDeadline(time.Now().Add(lingerTime))
 			}
-			return
+			if interrupted {
+				return nil
+			}
+			return u.broken
 		case <-time.After(stopWait):
 			if !u.drained.Load() {
 				_ = control.SetReadDeadline(epoch)
