@@ -20,11 +20,13 @@ type Explanation struct {
 	Host   string `json:"host"`
 	Target string `json:"target"`
 	// Preflight marks a CORS preflight, which pays only limits per ip.
-	Preflight  bool        `json:"preflight,omitempty"`
+	Preflight bool `json:"preflight,omitempty"`
+	// Run marks the URL of a run, which meets the routes of the request that began it.
+	Run        bool        `json:"run,omitempty"`
 	Routes     []Match     `json:"routes"`
 	Attributes []Attribute `json:"attributes"`
 	Limits     []Payment   `json:"limits"`
-	// Settings is nil if the routes refuse the request.
+	// Settings is nil if the routes refuse the request, or if it is for a run.
 	*Settings
 	// Refusal is set if the request is refused whatever the balances.
 	Refusal *Refusal `json:"refusal,omitempty"`
@@ -82,6 +84,9 @@ func Explain(p *policy.Policy, q Request) (*Explanation, error) {
 		given[a] = identity.Canonical(a, value)
 	}
 	e := &Explanation{Method: r.Method, Host: r.Host, Target: r.RequestURI, Routes: []Match{}, Attributes: []Attribute{}, Limits: []Payment{}}
+	if e.Run = strings.HasPrefix(r.URL.Path, p.RunsPrefix+"/") && slices.ContainsFunc(p.Routes, func(r *policy.Route) bool { return r.Runs }); e.Run {
+		return e, nil
+	}
 	for _, reason := range p.Explain(r) {
 		route := reason.Route
 		e.Routes = append(e.Routes, Match{route.Name, route.Match, route.Query, route.Line, reason.Applied, reason.Why})
@@ -178,7 +183,7 @@ func (e *Explanation) pay(pl policy.PlanLimit, facts []Attribute) {
 	e.Limits = append(e.Limits, pay)
 
 	amount := l.Hold
-	if pl.HasCost && pl.Cost.IsFixed() {
+	if hasCost(pl) && pl.Cost.IsFixed() {
 		amount = pl.Cost.Fixed
 	}
 	rule, certain := l.RuleFor(tier.Value), !tier.Deferred || len(l.Tiers) == 0
@@ -221,6 +226,9 @@ func (e *Explanation) Print(w io.Writer) error {
 func (e *Explanation) verdict() string {
 	if f := e.Refusal; f != nil {
 		return fmt.Sprintf("Refused with %d %s. %s", f.Status, f.Code, f.Detail)
+	}
+	if e.Run {
+		return "Weir serves runs here. The request needs the credential of the one that began the run, and pays its limits on requests."
 	}
 	text := "Admitted if its limits allow"
 	if !slices.ContainsFunc(e.Limits, func(l Payment) bool { return !l.Skipped && !l.Shadow }) {

@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"strings"
 
+	"github.com/weir/weir/internal/meter"
 	"github.com/weir/weir/internal/policy"
 )
 
@@ -66,6 +67,8 @@ type Charge struct {
 	Cost string `json:"cost,omitempty"`
 	// Route is the first that names the limit.
 	Route string `json:"route"`
+	// Unsupplied lists, in a registry, the attributes of Per that need a credential which the route does not ask for.
+	Unsupplied []string `json:"unsupplied,omitempty"`
 
 	route     *policy.Route
 	tightened bool
@@ -77,10 +80,15 @@ func charge(pl policy.PlanLimit, tier string) Charge {
 		Name: l.Name, Per: policy.Names(l.Per), Unit: l.Unit, Rule: l.Format(l.RuleFor(tier)), Posture: pl.Posture,
 		Shadow: l.Shadow, Route: pl.Route.Name, route: pl.Route, tightened: pl.Posture != l.OnFailure,
 	}
-	if pl.HasCost {
+	if hasCost(pl) {
 		c.Cost = cmp.Or(pl.Cost.Preset, pl.Cost.JSON, fmt.Sprint(pl.Cost.Fixed))
 	}
 	return c
+}
+
+// hasCost is false for concurrency, where a call takes one slot whatever it costs, and for the random shape.
+func hasCost(pl policy.PlanLimit) bool {
+	return pl.HasCost && (pl.Limit.Shape == meter.Bucket || pl.Limit.Shape == meter.Window)
 }
 
 func (c Charge) numbers() string { return inUnit(c.Rule, c.Unit) }

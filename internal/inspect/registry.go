@@ -25,7 +25,7 @@ type Registry struct {
 	Warnings    []policy.Problem `json:"warnings"`
 }
 
-// A Limit is a limit as the file declares it.
+// A Limit is a limit as the file declares it, or one of Weir's own, which has no Line.
 type Limit struct {
 	Name      string            `json:"name"`
 	Line      int               `json:"line,omitempty"`
@@ -86,7 +86,13 @@ func NewRegistry(p *policy.Policy) *Registry {
 		plan := p.PlanOf(p.Covering(r)...)
 		entry := Route{Name: r.Name, Match: r.Match, Query: r.Query, Line: r.Line, Final: r.Final, Settings: settings(plan), Limits: []Charge{}}
 		for _, l := range plan.Limits {
-			entry.Limits = append(entry.Limits, charge(l, ""))
+			c := charge(l, "")
+			for _, a := range l.Limit.Per {
+				if plan.Auth == "" && a.Index > policy.AttrHost && (a.Source == "" || a.Source == policy.FromJWTClaim) {
+					c.Unsupplied = append(c.Unsupplied, a.Name)
+				}
+			}
+			entry.Limits = append(entry.Limits, c)
 		}
 		g.Routes = append(g.Routes, entry)
 	}
@@ -99,12 +105,14 @@ func NewRegistry(p *policy.Policy) *Registry {
 
 // Print writes the registry for people, without its warnings.
 func (g *Registry) Print(w io.Writer) error {
-	tiers := map[string]map[string]string{}
+	limits, declared := map[string]Limit{}, 0
 	for _, l := range g.Limits {
-		tiers[l.Name] = l.Tiers
+		if limits[l.Name] = l; l.Line > 0 {
+			declared++
+		}
 	}
 	var out sheet
-	for _, r := range g.Routes {
+	for i, r := range g.Routes {
 		notes := r.notes()
 		if r.Final {
 			notes = append(notes, "final")
@@ -112,12 +120,15 @@ func (g *Registry) Print(w io.Writer) error {
 		out.linef("%s  (%s)", title(r.Name, r.Match, r.Query), strings.Join(append([]string{fmt.Sprint("line ", r.Line)}, notes...), ", "))
 		for _, c := range r.Limits {
 			notes := c.notes()
-			if c.route.Line != r.Line {
+			if len(c.Unsupplied) > 0 {
+				notes = append(notes, fmt.Sprintf("no %s without auth (on_missing: %s)", strings.Join(c.Unsupplied, " or "), limits[c.Name].OnMissing))
+			}
+			if c.route.Index != i {
 				notes = append(notes, fmt.Sprint("from line ", c.route.Line))
 			}
 			out.row(c.Name, per(c.Per), c.numbers(), strings.Join(notes, ", "))
-			for _, tier := range slices.Sorted(maps.Keys(tiers[c.Name])) {
-				out.row("", "tier "+tier, inUnit(tiers[c.Name][tier], c.Unit))
+			for _, tier := range slices.Sorted(maps.Keys(limits[c.Name].Tiers)) {
+				out.row("", "tier "+tier, inUnit(limits[c.Name].Tiers[tier], c.Unit), "")
 			}
 		}
 		if len(r.Limits) == 0 {
@@ -125,7 +136,7 @@ func (g *Registry) Print(w io.Writer) error {
 		}
 		out.linef("")
 	}
-	out.linef("%s is valid: %s, %s, %s.", g.File, count(len(g.Routes), "route"), count(len(g.Limits), "limit"), count(len(g.Warnings), "warning"))
+	out.linef("%s is valid: %s, %s, %s.", g.File, count(len(g.Routes), "route"), count(declared, "limit"), count(len(g.Warnings), "warning"))
 	if len(g.ProxyErrors) > 0 {
 		out.linef("It suits middleware, but weir serve would refuse it: %s", g.ProxyErrors[0])
 	}

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"regexp"
 	"strings"
 	"text/tabwriter"
 	"unicode"
@@ -34,14 +35,15 @@ func (s *sheet) row(cells ...string) {
 	s.text.WriteString("  " + strings.Join(cells, "\t") + "\n")
 }
 
+var padding = regexp.MustCompile(` +\n`)
+
 func (s *sheet) write(w io.Writer) error {
-	// The aligner writes a cell at a time, which is slow on a file.
 	var aligned bytes.Buffer
 	table := tabwriter.NewWriter(&aligned, 0, 0, 3, ' ', 0)
 	_, errWrite := s.text.WriteTo(table)
 	if err := cmp.Or(errWrite, table.Flush()); err != nil {
 		return err
 	}
-	_, err := aligned.WriteTo(w)
+	_, err := w.Write(padding.ReplaceAll(aligned.Bytes(), []byte("\n")))
 	return err
 }

@@ -207,7 +207,8 @@ func TestWarnings(t *testing.T) {
 		"trusted_proxies: ['::/0']\n" + anyRoute: "1: trusted_proxies: ::/0 trusts every caller to say who it is",
 		"upstream_ca: absent.pem\n" + anyRoute:   "1: upstream_ca: no such file or directory",
 
-		withShape("unit: time, bucket: {rate: 10ms/s}"):                             "",
+		withShape("unit: time, bucket: {rate: 10ms/s}"): "",
+		"limits: {a: {per: [], concurrency: {limit: 1}, on_failure: open}}\nroutes: [{match: /, limits: [a], cost: {requests: 5}}]": "",
 		withShape("window: {limit: 0, period: 1s}"):                                 "",
 		withShape("unit: tokens, bucket: {rate: 1/s}"):                              `2: limit "a": no route has a cost in tokens, so calls pay the hold unless the upstream sends Weir-Cost`,
 		"limits: {a: {random: {refuse: 1}, on_failure: open}}\n" + anyRoute:         `1: limit "a": no route names it, so no request pays it`,

@@ -27,7 +27,7 @@ func (d *decoder) review() {
 		}
 		for _, l := range r.Limits {
 			paid[l.Index] = true
-			if cost := r.Costs[l.Unit].Fixed; cost > rooms[l.Index].size {
+			if cost := r.Costs[l.Unit].Fixed; cost > rooms[l.Index].size && l.Shape != meter.Concurrency {
 				d.warnf(r.Line, "route %.100q: its cost of %d is more than limit %q %s", r.Name, cost, l.Name, rooms[l.Index])
 			}
 		}
