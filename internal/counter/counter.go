@@ -40,7 +40,7 @@ func (c *Charge) Blocks() bool {
 // A Store keeps balances. It is safe for concurrent use, and keeps no reference
 // to a slice that it is given.
 type Store interface {
-	// Admit decides the charges together, in at most one round trip. No two of
+	// Admit decides the charges together, in one round trip to each partition. No two of
 	// them have the same limit and key. If any of them blocks, none is taken,
 	// and those that fit describe the balance as it stands. Otherwise all that
 	// fit are taken. A charge that cannot be counted, because the store is full

@@ -45,7 +45,8 @@ type Count struct {
 	// report as the IETF's t, which a refusal's Retry-After is never below.
 	Reset, More time.Duration
 	// Span is a window's period, or the time in which a bucket refills its burst.
-	Span time.Duration
+	Span   time.Duration
+	Bucket bool
 }
 
 // Budget is a limit on time, in milliseconds. It is absent if Rate is 0.
@@ -55,7 +56,7 @@ type Budget struct{ Rate, Remaining, Cost int64 }
 // set takes no allocation of its own. It is used once.
 type Text struct {
 	values [5]string
-	bytes  [64]byte
+	bytes  [80]byte
 }
 
 // setter writes header values that point into a Text, and past it when it is full.
@@ -88,6 +89,17 @@ func (s *setter) item(name string, a byte, av int64, b byte, bv int64) (from int
 	return from
 }
 
+// refill marks a policy as a bucket's, and gives its w exactly, in milliseconds.
+// Whole seconds would understate a fast rate, and a client would pace itself too slowly.
+func (s *setter) refill(span time.Duration) {
+	s.bytes = append(s.bytes, ";weir-refill="...)
+	if span%time.Millisecond == 0 || span > time.Hour {
+		s.bytes = strconv.AppendInt(s.bytes, span.Milliseconds(), 10)
+	} else {
+		s.bytes = strconv.AppendFloat(s.bytes, float64(span.Microseconds())/1000, 'f', -1, 64)
+	}
+}
+
 // SetLimits puts a caller's standing in h. Where h already has a tighter set
 // from the upstream, that one stays, whole, and Weir's is left out.
 func (y *Style) SetLimits(h http.Header, st *Standing, room *Text) {
@@ -104,9 +116,8 @@ func (y *Style) SetLimits(h http.Header, st *Standing, room *Text) {
 		if y.IETF {
 			s.set(ietfState, s.item(c.Name, 'r', c.Remaining, 't', Seconds(c.More)))
 			from := s.item(c.Name, 'q', c.Limit, 'w', max(1, Seconds(c.Span)))
-			if c.Span%time.Second != 0 && c.Span < 1000*time.Second {
-				// Whole seconds would understate the rate, and a client would pace itself too slowly.
-				s.bytes = strconv.AppendFloat(append(s.bytes, ";weir-refill="...), float64(c.Span.Microseconds())/1000, 'f', -1, 64)
+			if c.Bucket {
+				s.refill(c.Span)
 			}
 			s.set(ietfPolicy, from)
 		}

@@ -1,0 +1,122 @@
+package engine
+
+import (
+	"context"
+	"math/rand/v2"
+	"time"
+
+	"github.com/weir/weir/internal/counter"
+	"github.com/weir/weir/internal/meter"
+	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/reply"
+)
+
+// Admit takes all of a ticket's charges, or refuses and takes none.
+func (e *Engine) Admit(ctx context.Context, t *Ticket) *reply.Refusal {
+	if t.chance != nil || len(t.Charges) == 0 {
+		t.Charges, t.Terms = t.Charges[:0], t.Terms[:0]
+		return t.chance
+	}
+	if e.shared != nil {
+		e.shared.Admit(ctx, t.Charges)
+	} else {
+		e.memory.Admit(ctx, t.Charges)
+	}
+	for i := range t.Charges {
+		if !t.Charges[i].Taken {
+			return e.resolve(ctx, t)
+		}
+	}
+	return nil
+}
+
+// AdmitOne is Override and Admit for a charge that needs no settlement, where there is no Ticket to hand.
+func (e *Engine) AdmitOne(ctx context.Context, c *counter.Charge) *reply.Refusal {
+	if blocked := e.Override(c); blocked != nil {
+		return blocked
+	}
+	if e.shared == nil {
+		if e.memory.AdmitOne(c); c.Taken {
+			return nil
+		} else if c.Blocks() {
+			return e.refuse(c)
+		}
+	}
+	t := Ticket{Charges: []counter.Charge{*c}, Terms: []Term{{Posture: c.Limit.OnFailure, Fixed: true}}}
+	decide := e.Admit
+	if e.shared == nil {
+		decide = e.resolve
+	}
+	refusal := decide(ctx, &t)
+	c.Outcome, c.Taken = t.Charges[0].Outcome, t.Charges[0].Taken
+	return refusal
+}
+
+// resolve decides a ticket of which the store did not take every charge.
+func (e *Engine) resolve(ctx context.Context, t *Ticket) *reply.Refusal {
+	worst := t.worst()
+	if worst == nil {
+		if refusal := e.applyPostures(ctx, t); refusal != nil {
+			e.Refund(t)
+			return refusal
+		}
+		if worst = t.worst(); worst == nil {
+			return nil
+		}
+		t.Patient = false
+	}
+	e.Refund(t)
+	if t.Patient && e.expects(worst) {
+		t.Patient = false
+		time.Sleep(worst.Wait)
+		return e.Admit(ctx, t)
+	}
+	return e.refuse(worst)
+}
+
+// worst is the blocking charge that the caller must hear of: one that can never
+// fit, or else the one with the longest wait.
+func (t *Ticket) worst() (worst *counter.Charge) {
+	for i := range t.Charges {
+		switch c := &t.Charges[i]; {
+		case !c.Blocks():
+		case c.Verdict == meter.Never:
+			return c
+		case worst == nil || c.Wait > worst.Wait:
+			worst = c
+		}
+	}
+	return worst
+}
+
+func (e *Engine) refuse(c *counter.Charge) *reply.Refusal {
+	l := c.Limit
+	f := &reply.Refusal{Code: reply.RateLimited, Limit: l.Name, RetryAfter: c.Wait}
+	switch {
+	case c.Verdict == meter.Never:
+		f.Code, f.Detail = reply.CostTooLarge, "The request costs more than the limit "+l.Name+" can ever allow."
+		return f
+	case l.Shape == meter.Concurrency:
+		f.Code, f.Detail = reply.ConcurrencyLimited, "The limit "+l.Name+" allows no more calls at once."
+	case l.Unit == policy.UnitTime:
+		f.Code, f.Detail = reply.TimeLimited, "The server time allowed by the limit "+l.Name+" is spent."
+	default:
+		f.Detail = spent(l)
+	}
+	if l.Shape == meter.Bucket {
+		f.RetryAfter = e.place(c)
+	}
+	return f
+}
+
+func spent(l *policy.Limit) string {
+	return "The " + l.Unit + " allowed by the limit " + l.Name + " are spent."
+}
+
+// roll returns a random limit's refusal, or nil. It reads like a real one, since it is there to test clients.
+func roll(l *policy.Limit) *reply.Refusal {
+	if l.Shadow || rand.Float64() >= l.Random.Refuse {
+		return nil
+	}
+	return &reply.Refusal{Code: reply.RateLimited, Limit: l.Name, RetryAfter: l.Random.RetryAfter, Detail: spent(l)}
+}
