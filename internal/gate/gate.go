@@ -1,0 +1,125 @@
+// Package gate takes an HTTP request through Weir's steps, the same for the
+// middleware and the proxy:
+//
+//	match → identify → stored reply → charge → claim → slot → serve → settle
+//
+// A refusal at any step refunds the earlier ones.
+package gate
+
+import (
+	"cmp"
+	"errors"
+	"log/slog"
+	"net/http"
+	"reflect"
+	"sync"
+	"sync/atomic"
+
+	"github.com/weir/weir/internal/counter"
+	"github.com/weir/weir/internal/engine"
+	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/proxy"
+	"github.com/weir/weir/internal/records"
+)
+
+// Options configures a Gate.
+type Options struct {
+	// Counters and Records open the stores that the policy names.
+	Counters counter.Opener
+	Records  records.Opener
+	// Logger is slog.Default() if nil.
+	Logger *slog.Logger
+	// SaveCounters keeps memory counters in the policy's data_dir across restarts.
+	SaveCounters bool
+	// Attributes supplies, by name, those that the policy declares with {app: true}.
+	Attributes map[string]func(*http.Request) string
+}
+
+// A Gate enforces a policy. It is safe for concurrent use.
+type Gate struct {
+	options Options
+	log     *slog.Logger
+	engine  *engine.Engine
+	policy  atomic.Pointer[policy.Policy]
+	calls   sync.Pool
+
+	auth  authenticator
+	keyed keeper
+	slots slots
+
+	reloading sync.Mutex
+	close     func() error
+}
+
+// New returns a gate for p. Close it when done.
+func New(p *policy.Policy, o Options) (*Gate, error) {
+	g := &Gate{options: o, log: cmp.Or(o.Logger, slog.Default())}
+	g.calls.New = func() any { return &call{gate: g} }
+	g.close = sync.OnceValue(func() error {
+		return errors.Join(g.keyed.close(), g.auth.close(), g.engine.Close())
+	})
+	var err error
+	if g.engine, err = engine.New(p, engine.Options{Counters: o.Counters, Logger: g.log, SaveCounters: o.SaveCounters}); err != nil {
+		return nil, err
+	}
+	if err := g.install(p); err != nil {
+		return nil, errors.Join(err, g.Close())
+	}
+	return g, nil
+}
+
+// Reload puts a new policy in force, keeping what was spent and the calls that
+// are running. On an error the old one stays.
+func (g *Gate) Reload(p *policy.Policy) error {
+	g.reloading.Lock()
+	defer g.reloading.Unlock()
+	if old := g.Policy(); !reflect.DeepEqual(p.Counters, old.Counters) || p.Namespace != old.Namespace {
+		return errors.New("counters, store and namespace cannot change without a restart")
+	}
+	return g.install(p)
+}
+
+// install does all that can fail before it changes anything.
+func (g *Gate) install(p *policy.Policy) error {
+	commitAuth, err := g.auth.prepare(g, p)
+	if err != nil {
+		return err
+	}
+	g.engine.Configure(p.Limits)
+	commitAuth()
+	g.keyed.configure(g, p)
+	g.slots.configure(g, p)
+	g.policy.Store(p)
+	return nil
+}
+
+// Policy is the policy in force.
+func (g *Gate) Policy() *policy.Policy { return g.policy.Load() }
+
+// Engine is the gate's engine, for callers that decide without an HTTP request.
+func (g *Gate) Engine() *engine.Engine { return g.engine }
+
+// Close releases the stores, saving memory counters if it was asked to.
+func (g *Gate) Close() error { return g.close() }
+
+// Handler is the middleware: it passes admitted requests to next.
+func (g *Gate) Handler(next http.Handler) http.Handler { return &target{gate: g, next: next} }
+
+// Proxy is the gateway: it forwards admitted requests to their upstream.
+func (g *Gate) Proxy(p *proxy.Proxy) http.Handler { return &target{gate: g, proxy: p} }
+
+// A target is where admitted requests go: next, or else proxy.
+type target struct {
+	gate  *Gate
+	next  http.Handler
+	proxy *proxy.Proxy
+}
+
+func (t *target) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	c := t.gate.calls.Get().(*call)
+	c.target, c.policy, c.request = t, t.gate.Policy(), r
+	if refusal := c.run(w); refusal != nil {
+		c.refuse(w, refusal)
+	}
+	c.release()
+}
