@@ -1,0 +1,99 @@
+package weir
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"sync"
+
+	"github.com/weir/weir/internal/counter"
+	"github.com/weir/weir/internal/engine"
+	"github.com/weir/weir/internal/gate"
+	"github.com/weir/weir/internal/policy"
+)
+
+// A Gate enforces a policy. It is safe for concurrent use.
+type Gate struct {
+	inner *gate.Gate
+
+	mu       sync.Mutex
+	limiters map[string]*Limiter
+}
+
+// An Option adjusts [New].
+type Option func(*gate.Options)
+
+// WithAttribute has the middleware call read for an attribute that the policy
+// declares with {app: true}, such as a tenant that your own authentication
+// found. An empty value is an absent one.
+func WithAttribute(name string, read func(*http.Request) string) Option {
+	return func(o *gate.Options) {
+		if o.Attributes == nil {
+			o.Attributes = map[string]func(*http.Request) string{}
+		}
+		o.Attributes[name] = read
+	}
+}
+
+// WithCounters lets the policy name shared counters. Pass it redisstore.Open.
+func WithCounters(open counter.Opener) Option { return func(o *gate.Options) { o.Counters = open } }
+
+// WithSavedCounters keeps memory counters in the policy's data_dir, as weir serve
+// does, so that a restart hands out no new quota. Without it they end with the process.
+func WithSavedCounters() Option { return func(o *gate.Options) { o.SaveCounters = true } }
+
+// WithLogger replaces slog.Default().
+func WithLogger(log *slog.Logger) Option { return func(o *gate.Options) { o.Logger = log } }
+
+// New returns a gate for p. Close it when done.
+func New(p *Policy, options ...Option) (*Gate, error) {
+	var o gate.Options
+	for _, apply := range options {
+		apply(&o)
+	}
+	for name := range o.Attributes {
+		if a := p.p.Attribute(name); a == nil || a.Source != policy.FromApp {
+			return nil, fmt.Errorf("WithAttribute(%q): the policy must declare it, as %s: {app: true}", name, name)
+		}
+	}
+	inner, err := gate.New(p.p, o)
+	if err != nil {
+		return nil, err
+	}
+	return &Gate{inner: inner, limiters: map[string]*Limiter{}}, nil
+}
+
+// Handler returns middleware that answers refused requests itself and passes the rest to next.
+func (g *Gate) Handler(next http.Handler) http.Handler { return g.inner.Handler(next) }
+
+// Reload puts a new policy in force. What callers have spent is kept, by limit
+// name. On an error, such as for a policy that drops a limit that has a
+// [Limiter], the old policy stays.
+func (g *Gate) Reload(p *Policy) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for name := range g.limiters {
+		if _, err := plainLimit(p.p, name); err != nil {
+			return fmt.Errorf("the program has a Limiter that the new policy breaks: %w", err)
+		}
+	}
+	if err := g.inner.Reload(p.p); err != nil {
+		return err
+	}
+	for name, l := range g.limiters {
+		l.limit.Store(p.p.Limit(name))
+	}
+	return nil
+}
+
+// Close releases the gate's stores. Stop serving first.
+func (g *Gate) Close() error { return g.inner.Close() }
+
+// ReportCost tells the middleware what the request whose context is ctx really
+// cost in a named unit, such as tokens, or in milliseconds of "time". The last
+// report before the handler returns counts. It does nothing if none of the
+// request's limits has that unit.
+func ReportCost(ctx context.Context, unit string, amount int64) {
+	gate.ReportCost(ctx, unit, engine.Measure(unit, amount))
+}

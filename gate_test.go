@@ -1,0 +1,115 @@
+package weir_test
+
+import (
+	"net/http"
+	"os/exec"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/weir/weir"
+)
+
+func TestLimiterSharesCountersWithRoutesAndFollowsReloads(t *testing.T) {
+	withRig(t, oneLimit("bucket: {rate: 2/1h}"), func(r *rig) {
+		l, err := r.gate.Limiter("l")
+		if err != nil {
+			r.Fatal(err)
+		}
+		r.want(200, "/", "X-Tenant: a")
+		r.equal("result", l.Allow(r.Context(), "a"), weir.Result{Allowed: true})
+		r.equal("result", l.Allow(r.Context(), "a"), weir.Result{Code: "rate_limited", RetryAfter: 30 * time.Minute})
+		r.equal("result for no key", l.Allow(r.Context(), ""), weir.Result{Allowed: true, Remaining: 1})
+		r.reload(oneLimit("bucket: {rate: 5/1h}"))
+		r.equal("result", l.Allow(r.Context(), "a"), weir.Result{Allowed: true, Remaining: 2})
+		if err := r.gate.Reload(parse(r.T, oneLimit("concurrency: {limit: 1}"))); err == nil {
+			r.Error("a reload took the limiter's limit away")
+		}
+	})
+}
+
+func TestAllowAllocatesNothing(t *testing.T) {
+	withRig(t, oneLimit("bucket: {rate: 1000000/1h}"), func(r *rig) {
+		l, _ := r.gate.Limiter("l")
+		r.equal("allocations", testing.AllocsPerRun(100, func() { l.Allow(r.Context(), "a") }), 0.0)
+	})
+}
+
+func TestWorkIsChargedForItsTimeOnce(t *testing.T) {
+	withRig(t, stillBudget, func(r *rig) {
+		d, err := r.gate.Admit(r.Context(), weir.Work{Limits: []string{"l", "l"}, Attributes: map[string]string{"ip": "192.0.2.1"}})
+		if err != nil || !d.Admitted {
+			r.Fatal(d, err)
+		}
+		time.Sleep(2500 * time.Millisecond)
+		r.equal("balance while it runs", r.timeLeft(), 8000)
+		d.Done()
+		time.Sleep(time.Minute)
+		d.Done()
+		r.equal("balance", r.timeLeft(), 7500)
+	})
+}
+
+func TestWorkThatDoesNotFitThePolicyIsAnError(t *testing.T) {
+	withRig(t, stillBudget, func(r *rig) {
+		for want, w := range map[string]weir.Work{
+			"names no limit":           {},
+			`limit "x" is not`:         {Limits: []string{"x"}},
+			`attribute "colour" is no`: {Limits: []string{"l"}, Attributes: map[string]string{"colour": "red"}},
+			"counted by tenant":        {Limits: []string{"l"}},
+		} {
+			if _, err := r.gate.Admit(r.Context(), w); err == nil || !strings.Contains(err.Error(), want) {
+				r.Errorf("got %v, want %q", err, want)
+			}
+		}
+	})
+}
+
+func TestHeaderFromAnUntrustedPeerIsIgnoredAndHidden(t *testing.T) {
+	withRig(t, "trusted_proxies: [10.0.0.0/8]\n"+strings.Replace(oneLimit("bucket: {rate: 1/1h}"), "X-Tenant, trust: client", "X-Tenant", 1), func(r *rig) {
+		r.reply = func(_ http.ResponseWriter, req *http.Request) { r.equal("X-Tenant", req.Header.Get("X-Tenant"), "") }
+		req := request("/", "X-Tenant: a")
+		r.equal("status", r.send(req).Code, 200)
+		r.equal("the caller's own request", req.Header.Get("X-Tenant"), "a")
+		r.want(429, "/", "X-Tenant: b")
+	})
+}
+
+func TestOptionsThatDoNotFitThePolicyAreErrors(t *testing.T) {
+	if _, err := weir.New(parse(t, perAddress), weir.WithAttribute("tenant", nil)); err == nil {
+		t.Error("an undeclared attribute was accepted")
+	}
+	if _, err := weir.New(parse(t, "counters: redis://127.0.0.1:1\n"+perAddress)); err == nil || !strings.Contains(err.Error(), "WithCounters") {
+		t.Errorf("shared counters with no store gave %v", err)
+	}
+}
+
+func TestSavedCountersOutliveTheGateAndHaveOneOwner(t *testing.T) {
+	p := parse(t, "data_dir: "+t.TempDir()+"\n"+perAddress)
+	for i, want := range []bool{true, true, false} {
+		gate, err := weir.New(p, weir.WithSavedCounters())
+		if err != nil {
+			t.Fatal(err)
+		}
+		if l, _ := gate.Limiter("l"); l.Allow(t.Context(), "a").Allowed != want {
+			t.Errorf("start %d: allowed is not %v", i, want)
+		}
+		if _, err := weir.New(p, weir.WithSavedCounters()); err == nil || !strings.Contains(err.Error(), "another Weir") {
+			t.Errorf("a second owner got %v", err)
+		}
+		if err := gate.Close(); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
+func TestPackageLinksNoDriver(t *testing.T) {
+	deps, err := exec.Command("go", "list", "-deps", ".").Output()
+	if err != nil {
+		t.Fatal(err)
+	}
+	if heavy := regexp.MustCompile(`(?m)^.*(redis|sqlite|pgx|grpc|prometheus|database/sql$).*$`).FindAllString(string(deps), 3); heavy != nil {
+		t.Errorf("package weir imports %v", heavy)
+	}
+}
