@@ -3,6 +3,7 @@ package redisstore
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"net"
 	"slices"
 	"strings"
@@ -121,6 +122,9 @@ func (b *batch) receive(sent, received time.Duration) {
 	b.chores, b.again.chores = b.again.chores, b.chores
 	b.calls, b.again.calls = b.again.calls, b.calls
 	if failure != nil && !heard {
+		if !l.store.layout.cluster && (redis.HasErrorPrefix(failure, "MOVED") || redis.HasErrorPrefix(failure, "CROSSSLOT")) {
+			failure = fmt.Errorf("%w: the server is part of a cluster, so start the URL with redis+cluster://", failure)
+		}
 		l.strike(failure)
 	}
 	if migrating {

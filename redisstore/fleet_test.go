@@ -112,6 +112,14 @@ func TestCluster(t *testing.T) {
 		awaitBalance(t, nodes[0], ct.Charge(key, "aC", 0), 5)
 	})
 
+	t.Run("a plain URL is told the fix", func(t *testing.T) {
+		s := start(t, settings(cluster.Masters[0].URL))
+		testbed.Eventually(t, "the advice", func() bool {
+			ct.Admit(s, hourly(1, 1))
+			return s.logged("start the URL with redis+cluster://") > 0
+		})
+	})
+
 	t.Run("a slot moves under traffic", func(t *testing.T) {
 		s, request := start(t, settings(cluster.URL)), []counter.Charge{hourly(300, 1), hourly(300, 1)}
 		ct.AdmitAll(s, request...)

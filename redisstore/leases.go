@@ -6,12 +6,19 @@ import (
 	"time"
 )
 
+const (
+	// renewals is how many times a lease is renewed in its length.
+	renewals = 4
+	// leaseGroups take turns at being renewed, so that a node with many calls never floods its queue.
+	leaseGroups = 32
+)
+
 // leases are the concurrency slots that calls on this node hold.
 type leases struct {
 	length time.Duration
 
 	mu   sync.Mutex
-	held map[int64]op
+	held [leaseGroups]map[int64]op
 }
 
 // newLeaseID returns an id that is not zero and that the script's floats hold.
@@ -20,22 +27,33 @@ func newLeaseID() int64 { return 1 + rand.Int64N(1<<53-1) }
 func (l *leases) add(granted op) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	group := &l.held[granted.mark%leaseGroups]
+	if *group == nil {
+		*group = map[int64]op{}
+	}
 	granted.kind = renew
-	l.held[granted.mark] = granted
+	(*group)[granted.mark] = granted
 }
 
 func (l *leases) remove(id int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	delete(l.held, id)
+	delete(l.held[id%leaseGroups], id)
 }
 
-// renewLeases extends every lease, and restores one that the store has lost.
-// Queueing under the lock keeps a renewal from following its lease's release.
+// renewLeases runs until the store is closed. A renewal also restores a lease that the server has lost.
 func (s *Store) renewLeases() {
-	s.leases.mu.Lock()
-	defer s.leases.mu.Unlock()
-	for _, renewal := range s.leases.held {
-		s.lane(renewal.tag).post(renewal)
-	}
+	turn := s.leases.length / renewals / leaseGroups
+	var next int64
+	s.every(turn, func() {
+		// Queueing under the lock keeps a renewal from following its lease's release.
+		s.leases.mu.Lock()
+		defer s.leases.mu.Unlock()
+		due := int64(s.uptime() / turn)
+		for next = max(next, due-leaseGroups); next < due; next++ { // a busy node misses ticks, but no turns
+			for _, renewal := range s.leases.held[next%leaseGroups] {
+				s.lane(renewal.tag).post(renewal)
+			}
+		}
+	})
 }

@@ -71,7 +71,7 @@ func open(p *policy.Policy, log *slog.Logger, source string, patience time.Durat
 		source: source, hash: redis.NewScript(source).Hash(), layout: newLayout(p.Namespace, at.Cluster), log: log,
 		name: strings.Join(at.Addrs, ","), id: newLeaseID(), started: time.Now(), remember: p.Counters.RememberRefusals,
 		timeout: p.Counters.Timeout, patience: patience,
-		leases:   leases{length: p.Counters.Lease, held: map[int64]op{}},
+		leases:   leases{length: p.Counters.Lease},
 		refusals: refusals{memories: recent.New[memory](maxMemories)},
 		closing:  make(chan struct{}), lanes: map[uint16]*lane{},
 	}
@@ -93,7 +93,7 @@ func open(p *policy.Policy, log *slog.Logger, source string, patience time.Durat
 			s.every(heartbeat, func() { s.survey(new(sync.WaitGroup)) })
 		})
 	}
-	s.watching.Go(func() { s.every(s.leases.length/4, s.renewLeases) })
+	s.watching.Go(s.renewLeases)
 	s.watching.Go(func() { s.every(2*memoryLife, s.refusals.memories.Age) })
 	// The first callers should not spend their timeout on connecting.
 	await(&greeting, time.Second)
