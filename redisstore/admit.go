@@ -3,7 +3,6 @@ package redisstore
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 
 	"github.com/weir/weir/internal/counter"
@@ -151,14 +150,4 @@ func (s *Store) Settle(charges []counter.Charge) {
 func (s *Store) post(settlement op) (settled uint32) {
 	s.lane(settlement.tag).post(settlement)
 	return s.refusals.settlements(settlement.key).Add(1)
-}
-
-// Forget clears what the charge's caller has spent.
-func (s *Store) Forget(_ context.Context, charge counter.Charge) error {
-	k := s.layout.key(&charge)
-	defer s.refusals.settlements(k).Add(1)
-	if !s.lane(k.tag).decide([]op{{key: k, kind: forget, rule: charge.Rule}}) {
-		return errors.New("the counter store is unavailable")
-	}
-	return nil
 }

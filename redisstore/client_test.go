@@ -43,9 +43,7 @@ func TestTheDocumentedUserIsEnough(t *testing.T) {
 		counted(t, s, tokens)
 		counted(t, s, tokens)
 		ct.Settle(s, counted(t, s, slot), -1)
-		if err := s.Forget(t.Context(), slot); err != nil {
-			t.Error(err)
-		}
+		awaitBalance(t, s, slot, 1)
 	}
 	for _, r := range servers {
 		r.AwaitReply("user=weir", "client", "list")

@@ -10,7 +10,7 @@ local call, encode, decode, floor, min = redis.call, struct.pack, struct.unpack,
 local keys, input = KEYS, ARGV[1]
 
 local BUCKET, WINDOW, CONCURRENCY = 1, 2, 3
-local TAKE, SHADOW, FORGET, SETTLE, RENEW = 1, 2, 4, 5, 6 -- 3 only looks
+local TAKE, SHADOW, SETTLE, RENEW = 1, 2, 4, 5 -- 3 only looks
 -- taken, units, part, at, level, count, per, and the second in which the key expires
 local STATE, STATE_SIZE = '<BI7I7I7HI7I7I6', 44
 local MAX_OWED, MAX_EXPIRY = 4e15, 9e12
@@ -103,8 +103,8 @@ local values, expiries = call('MGET', unpack(keys)), {}
 -- amount, the state, and the key's entry in expiries, and whether to keep those two.
 local function balance(kind, spend, value, write, rule, amount, window)
   local count, per, bucket = rule.count, rule.per, rule.shape == BUCKET
-  local units, part, at, level, expiry, changed = 0, 0, 0, 0, 0, kind == FORGET
-  if value and #value == STATE_SIZE and not changed then
+  local units, part, at, level, expiry, changed = 0, 0, 0, 0, 0, false
+  if value and #value == STATE_SIZE then
     local _, oldCount, oldPer
     _, units, part, at, level, oldCount, oldPer, expiry = decode(STATE, value)
     if level > 0 or rule.step > 0 then level, changed = min(level, rule.levels), true end
@@ -167,10 +167,7 @@ local holds, holdCount = {}, 0
 
 local function slots(kind, spend, k, rule, amount, id)
   local key, held = keys[k], values[k]
-  if kind == FORGET then
-    call('DEL', key)
-    held = 0
-  elseif kind == SETTLE then
+  if kind == SETTLE then
     call('ZREM', key, encode('<d', id))
     return false, false
   elseif kind == RENEW then

@@ -54,9 +54,6 @@ func TestAnOutageIsUnknownAndEndsByItself(t *testing.T) {
 			if n := s.waiting(); n > 0 {
 				t.Errorf("%d operations wait behind the breaker", n)
 			}
-			if s.Forget(t.Context(), tokens) == nil {
-				t.Error("Forget claimed success")
-			}
 			ct.Settle(s, held, -300)
 
 			end()

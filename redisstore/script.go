@@ -25,7 +25,6 @@ const (
 	// shadow takes, but lets the rest of the request through if it cannot.
 	shadow
 	look
-	forget
 	// settle and renew are chores: nobody waits for them, and they have no answer.
 	settle
 	renew

@@ -41,19 +41,17 @@ func (c *Charge) Blocks() bool {
 // to a slice that it is given.
 type Store interface {
 	// Admit decides the charges together, in one round trip to each partition. No two of
-	// them have the same limit and key. If any of them blocks, none is taken,
-	// and those that fit describe the balance as it stands. Otherwise all that
-	// fit are taken. A charge that cannot be counted, because the store is full
-	// or out of reach, gets the verdict Unknown and is not taken.
+	// them have the same limit and key. If any of
+	// them blocks, none is taken, and those that fit describe the balance as it
+	// stands. Otherwise all that fit are taken. A charge that cannot be counted,
+	// because the store is full or out of reach, gets the verdict Unknown and is
+	// not taken.
 	Admit(ctx context.Context, charges []Charge)
 
 	// Settle applies corrections to charges that Admit took, and frees the slot
 	// of a concurrency charge, whose Amount is then -1. It does not wait, yet
 	// takes effect before any later Admit on this Store.
 	Settle(charges []Charge)
-
-	// Forget clears what the charge's caller has spent.
-	Forget(ctx context.Context, charge Charge) error
 
 	// Nodes is how many nodes were last seen sharing the store, or 0 if that was never known.
 	Nodes() int

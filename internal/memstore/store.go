@@ -167,18 +167,6 @@ func (s *Store) Settle(charges []counter.Charge) {
 	}
 }
 
-// Forget implements [counter.Store].
-func (s *Store) Forget(_ context.Context, c counter.Charge) error {
-	var e entry
-	s.locate(&c, &e)
-	e.shard.mu.Lock()
-	defer e.shard.mu.Unlock()
-	if i, found := e.shard.findLocked(e.hash); found {
-		e.shard.removeLocked(i)
-	}
-	return nil
-}
-
 // Nodes implements [counter.Store].
 func (s *Store) Nodes() int { return 1 }
 

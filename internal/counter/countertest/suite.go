@@ -42,7 +42,6 @@ func Run(t *testing.T, open func(*testing.T) counter.Store) {
 	each("a shadow limit counts but never blocks", shadowNeverBlocks, all...)
 	each("a settlement comes before the next admission", settlementComesFirst, all...)
 	each("new numbers keep what was spent", newNumbersKeepSpending, all...)
-	each("forgetting clears one caller", forgettingClears, timed...)
 	each("a cost above the size never fits", neverFits, timed...)
 	each("holds settle to the real cost", holdsSettle, timed...)
 	each("large amounts stay exact", largeAmounts, timed...)
@@ -217,21 +216,6 @@ func newNumbersKeepSpending(t *testing.T, s counter.Store, rule shape) {
 	expect(t, Admit(s, lowered), refused(-2))
 	Settle(s, first, -1)
 	expect(t, Admit(s, raised), admitted(2))
-}
-
-func forgettingClears(t *testing.T, s counter.Store, rule shape) {
-	l := Limit(rule(1), "user")
-	a, b := Charge(l, "a", 1), Charge(l, "b", 1)
-	Admit(s, a)
-	Admit(s, b)
-	expect(t, Admit(s, a), refused(0))
-	for _, c := range []counter.Charge{a, Charge(l, "stranger", 0)} {
-		if err := s.Forget(t.Context(), c); err != nil {
-			t.Fatal(err)
-		}
-	}
-	expect(t, Admit(s, a), admitted(0))
-	expect(t, Admit(s, b), refused(0))
 }
 
 func neverFits(t *testing.T, s counter.Store, rule shape) {
