@@ -1,0 +1,210 @@
+package queue
+
+import (
+	"context"
+	"hash/maphash"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/reply"
+)
+
+// A Request describes a call that wants a slot.
+type Request struct {
+	// Tenant is whom the slot time is charged to. Only a hash of it is kept.
+	Tenant string
+	// Tier picks the tenant's weight.
+	Tier     string
+	Priority policy.Priority
+	// Route groups calls that take about as long as each other. Callers must not be able to choose it.
+	Route string
+}
+
+// An Outcome is how a call went. The zero value tells auto nothing.
+type Outcome struct {
+	// Worked is how long the upstream took, without time spent waiting for the caller.
+	Worked time.Duration
+	// Status is the upstream's, or zero if it gave none.
+	Status   int
+	TimedOut bool
+	// Abandoned reports that the caller hung up before the reply.
+	Abandoned bool
+}
+
+// A Queue hands out the slots of one upstream. It starts no goroutine, and needs no closing.
+type Queue struct {
+	epoch time.Time
+	seed  maphash.Seed
+
+	mu      sync.Mutex
+	s       scheduler
+	weights map[string]float64
+	spare   []*call
+}
+
+// A ticket is what a Queue adds to a call.
+type ticket struct {
+	// turn rises each time the call is reused, which voids its old Slots.
+	turn uint64
+	wake chan struct{}
+}
+
+// A Slot is the right to have one call running at the upstream. The zero value is no slot.
+type Slot struct {
+	q    *Queue
+	k    *call
+	turn uint64
+}
+
+// New returns an empty queue.
+func New(c *policy.Capacity) *Queue {
+	q := &Queue{epoch: time.Now(), seed: maphash.MakeSeed()}
+	q.s.init(func(k *call) { k.wake <- struct{}{} })
+	q.Configure(c)
+	return q
+}
+
+// Configure takes new settings. Running calls keep their slots, waiters keep
+// their places and their deadlines, and auto keeps what it has learnt.
+func (q *Queue) Configure(c *policy.Capacity) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.weights = c.Weights
+	q.s.configure(q.now(), c.Concurrency, c.QueueSize, c.QueueWait)
+}
+
+func (q *Queue) now() time.Duration { return time.Since(q.epoch) }
+
+func classOf(p policy.Priority) int {
+	switch p {
+	case policy.Critical:
+		return critical
+	case policy.Background:
+		return background
+	}
+	return interactive
+}
+
+// Acquire waits for a slot, which the caller must release. It refuses if the
+// request is shed, or ctx ends while it waits.
+func (q *Queue) Acquire(ctx context.Context, r Request) (Slot, *reply.Refusal) {
+	tenant, now := maphash.String(q.seed, r.Tenant), q.now()
+	q.mu.Lock()
+	var k *call
+	if n := len(q.spare); n > 0 {
+		k, q.spare = q.spare[n-1], q.spare[:n-1]
+	} else {
+		k = &call{ticket: ticket{wake: make(chan struct{}, 1)}}
+	}
+	weight := 1.0
+	if len(q.weights) > 0 {
+		if w, ok := q.weights[r.Tier]; ok {
+			weight = w
+		}
+	}
+	started := q.s.arrive(now, k, classOf(r.Priority), tenant, weight, r.Route)
+	slot, wait := Slot{q, k, k.turn}, q.s.wait
+	q.mu.Unlock()
+	if started {
+		return slot, nil
+	}
+	if refusal := q.await(ctx, k, wait); refusal != nil {
+		return Slot{}, refusal
+	}
+	return slot, nil
+}
+
+func (q *Queue) await(ctx context.Context, k *call, wait time.Duration) *reply.Refusal {
+	timer := time.NewTimer(wait / 2)
+	defer timer.Stop()
+	for last := false; ; last = true {
+		select {
+		case <-k.wake:
+		case <-timer.C:
+		case <-ctx.Done():
+		}
+		gone := ctx.Err() != nil
+		q.mu.Lock()
+		if gone {
+			q.s.abandon(q.now(), k)
+		} else {
+			q.s.remind(q.now(), k, last)
+		}
+		if k.state == waiting {
+			q.mu.Unlock()
+			timer.Reset(wait - wait/2)
+			continue
+		}
+		defer q.mu.Unlock()
+		select {
+		case <-k.wake:
+		default:
+		}
+		if k.state == running {
+			if !gone {
+				return nil
+			}
+			q.s.finish(q.now(), k, Outcome{Abandoned: true})
+		}
+		q.recycleLocked(k)
+		return &reply.Refusal{
+			Code:       reply.Overloaded,
+			Detail:     "The service has more work than it can do just now.",
+			RetryAfter: q.s.gauge.retryAfter(rand.Float64()),
+		}
+	}
+}
+
+func (q *Queue) recycleLocked(k *call) {
+	k.turn++
+	q.spare = append(q.spare, k)
+}
+
+// Release gives the slot back. Only the first call does anything.
+func (s Slot) Release(out Outcome) {
+	q := s.q
+	if q == nil {
+		return
+	}
+	now := q.now()
+	q.mu.Lock()
+	if s.k.turn == s.turn {
+		q.s.finish(now, s.k, out)
+		q.recycleLocked(s.k)
+	}
+	q.mu.Unlock()
+}
+
+// Stats is a queue at one moment.
+type Stats struct {
+	// Saturation is the slot time that was wanted over the last five seconds
+	// or so, shed calls included, as a multiple of the slot time that there was.
+	Saturation float64 `json:"saturation"`
+	Slots      int     `json:"slots"`
+	Running    int     `json:"running"`
+	Waiting    int     `json:"waiting"`
+	// Auto is why the number of slots is what it is, or empty if it is fixed.
+	Auto Reason `json:"auto,omitempty"`
+	// These count the calls that got a slot, were refused one, and hung up while they waited.
+	Admitted  uint64 `json:"admitted"`
+	Shed      uint64 `json:"shed"`
+	Abandoned uint64 `json:"abandoned"`
+}
+
+// Stats reads the queue.
+func (q *Queue) Stats() Stats {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	s, g := &q.s, &q.s.gauge
+	s.advance(q.now())
+	stats := Stats{
+		Saturation: g.saturation, Slots: s.limit, Running: s.running, Waiting: s.waiting,
+		Admitted: g.admitted, Shed: g.shed, Abandoned: g.abandoned,
+	}
+	if s.auto != nil {
+		stats.Auto = s.auto.reason
+	}
+	return stats
+}
