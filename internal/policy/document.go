@@ -96,6 +96,10 @@ func (d *decoder) syntax(err error, data []byte) {
 	case strings.HasPrefix(message, "unknown anchor"):
 		// The parser would quote it, and it may be a token that begins with a star.
 		message = "an alias names no anchor; quote a value that begins with *"
+	case bytes.HasPrefix(line, []byte("```")):
+		message = "remove the ``` lines, which are Markdown"
+	case bytes.Contains(line, []byte("\u00A0")):
+		message += "; the line has a no-break space, so retype its spaces"
 	case bytes.HasPrefix(bytes.TrimLeft(line, " "), []byte("\t")):
 		message += "; indent with spaces, not tabs"
 	case bytes.Contains(line, []byte("/{")), bytes.Contains(line, []byte("${")):

@@ -67,7 +67,7 @@ func (m *mapping) close() {
 		if isName(field.key) && (near != "" || !m.secret) {
 			name = ` "` + field.key + `"`
 		}
-		m.d.failf(field.line, "%sunknown key%s; %s", m.prefix(), name, advice(near, "expected "+oneOf(m.asked)))
+		m.d.failf(field.line, "%sunknown key%s; %s%s", m.prefix(), name, advice(near, "expected "+oneOf(m.asked)), lookalike(field.key))
 		m.spoil()
 	}
 	for _, w := range m.wanted {

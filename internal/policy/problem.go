@@ -6,6 +6,7 @@ import (
 	"iter"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/agnivade/levenshtein"
 )
@@ -98,6 +99,14 @@ func advice(near, otherwise string) string {
 		return otherwise
 	}
 	return fmt.Sprintf("did you mean %q?", near)
+}
+
+// lookalike explains why text that seems right, such as a pasted word, may not be.
+func lookalike(text string) string {
+	if strings.ContainsFunc(text, func(c rune) bool { return c > unicode.MaxASCII }) {
+		return " (it has a character outside ASCII; retype it)"
+	}
+	return ""
 }
 
 // oneOf writes "a, b or c".

@@ -117,7 +117,7 @@ func read[T any](v *value, fallback T, parse func(string) (T, error)) T {
 	}
 	result, err := parse(text)
 	if err != nil {
-		v.failf("%v", err)
+		v.failf("%v%s", err, lookalike(text))
 		return fallback
 	}
 	return result
