@@ -190,7 +190,9 @@ func (r *Reader) Cost(i int) (n int64, ok bool) {
 		return c.Fixed, true
 	}
 	s := r.scanner(i)
-	whole := s.idle() && (!r.cut || r.layout == oneDocument && s.documents == 1)
+	// An event may be plain text.
+	idle := s.idle() || r.layout == eventStream && s.mode == lost
+	whole := idle && (!r.cut || r.layout == oneDocument && s.documents == 1)
 	if !s.all.counted || s.spoiled || !whole && !s.all.ended {
 		return 0, false
 	}
