@@ -269,12 +269,12 @@ func (pl *Plan) listAttributes(p *Policy) {
 	}
 	if pl.Idempotency != nil {
 		need(pl.Idempotency.Per...)
-		if version := p.Attribute("version"); version != nil {
-			need(version)
-		}
 	}
 	if pl.Idempotency != nil || pl.Runs {
 		need(p.Attributes[AttrTenant], p.Attributes[AttrUser], p.Attributes[AttrKey])
+		if version := p.Attribute("version"); version != nil {
+			need(version)
+		}
 	}
 	enforced := slices.Clone(needed)
 	needLimits(true)

@@ -116,7 +116,7 @@ routes:
 func TestRespellingNeverLightensAPlan(t *testing.T) {
 	checkPlans(t, `
 routes:
-  - {match: /a/cheap, limits: [], cost: {tokens: 1}, priority: interactive, idempotency: {}}
+  - {match: /a/cheap, limits: [], cost: {tokens: 1}, priority: interactive, idempotency: {per: [ip]}}
   - {match: /a/dear, limits: [], cost: {tokens: 900}}
   - {match: /a/chat, limits: [], cost: {tokens: openai}}
   - {match: /a/, limits: [tokens], cost: {tokens: 50}, priority: background, auth: key, scopes: [a], idempotency: {required: true}}

@@ -27,8 +27,9 @@ const (
 var habits = []func(string) string{
 	dropParams,                            // servlet containers
 	strings.NewReplacer(`\`, "/").Replace, // WHATWG URL parsers
-	strings.NewReplacer("%2F", "/", "%2f", "/").Replace, // nginx, WSGI, routers that use Go's URL.Path
-	Unescape, // a proxy that forwards what it decoded
+	slashes.Replace,                       // nginx, WSGI, routers that use Go's URL.Path
+	Unescape,                              // a proxy that forwards what it decoded
+	slashes.Replace,
 	strings.NewReplacer(`\`, "/", "%5C", "/", "%5c", "/").Replace, // IIS
 	dropTail,
 	func(path string) string { return dropParams(semicolons.Replace(path)) },
@@ -36,7 +37,10 @@ var habits = []func(string) string{
 	dropEmptySegments,
 }
 
-var semicolons = strings.NewReplacer("%3B", ";", "%3b", ";")
+var (
+	slashes    = strings.NewReplacer("%2F", "/", "%2f", "/")
+	semicolons = strings.NewReplacer("%3B", ";", "%3b", ";")
+)
 
 // readings lists what servers might take an escaped path for, itself first.
 func readings(path string) ([]string, error) {

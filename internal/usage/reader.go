@@ -50,8 +50,9 @@ type Reader struct {
 }
 
 // NewReader returns a Reader for a reply with the given header, in which JSON may
-// nest depth deep. A reply whose Content-Type is neither JSON nor an event stream
-// has no readable cost, since it may be the caller's own text.
+// nest depth deep. A reply that says it is neither JSON nor an event stream has
+// no readable cost, since it may be the caller's own text. The exception is
+// text/plain without nosniff, which is how Go labels JSON that a handler did not.
 func NewReader(costs []policy.Cost, header http.Header, depth int64) *Reader {
 	r := &Reader{costs: costs}
 	r.scanners = r.room[:0]
@@ -67,7 +68,7 @@ func NewReader(costs []policy.Cost, header http.Header, depth int64) *Reader {
 	}
 	name, err := coding.Of(header["Content-Encoding"])
 	if err == nil && len(r.scanners) > 0 && header["Content-Range"] == nil {
-		r.layout = layoutOf(header["Content-Type"])
+		r.layout = layoutOf(header)
 	}
 	if r.layout != unreadable {
 		r.coding = name
@@ -75,7 +76,8 @@ func NewReader(costs []policy.Cost, header http.Header, depth int64) *Reader {
 	return r
 }
 
-func layoutOf(contentType []string) layout {
+func layoutOf(header http.Header) layout {
+	contentType := header["Content-Type"]
 	if len(contentType) == 0 {
 		return manyDocuments
 	}
@@ -88,7 +90,7 @@ func layoutOf(contentType []string) layout {
 		return oneDocument
 	case mediaType == "text/event-stream":
 		return eventStream
-	case strings.Contains(mediaType, "json"):
+	case strings.Contains(mediaType, "json"), mediaType == "text/plain" && header["X-Content-Type-Options"] == nil:
 		return manyDocuments
 	}
 	return unreadable

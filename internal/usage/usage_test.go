@@ -71,32 +71,34 @@ func TestCostIsReadHoweverTheReplyIsSplit(t *testing.T) {
 		// want is the cost of the whole reply, and cut its cost if it stopped early just there.
 		want, cut int64
 	}{
-		"JSON":               {byPath, jsonType, used(150), 150, 150},
-		"spaced":             {byPath, jsonType, "\ufeff{\r\n \"a\" : [ 1 , {} ] ,\t\"us\\u0061ge\" : { \"total_tokens\" : 150 } }\n", 150, 150},
-		"zero":               {byPath, jsonType, used(0), 0, 0},
-		"fraction":           {byPath, jsonType, used("1.495e2"), 150, 150},
-		"quoted":             {byPath, jsonType, used(`"150"`), 150, 150},
-		"absent":             {byPath, jsonType, `{"usage":{}}`, none, none},
-		"null":               {byPath, jsonType, used("null"), none, none},
-		"negative":           {byPath, jsonType, used(-5), none, none},
-		"absurd":             {byPath, jsonType, used("99999999999999999999"), none, none},
-		"unfinished":         {byPath, jsonType, `{"usage":{"total_tokens":15`, none, none},
-		"too deep":           {byPath, jsonType, `{"usage":{"total_tokens":1},"a":` + strings.Repeat("[", 200) + strings.Repeat("]", 200) + "}", none, none},
-		"by index":           {policy.Cost{JSON: "data.1.n"}, jsonType, `{"data":[{"n":900},{"n":150}]}`, 150, 150},
-		"summed":             {policy.Cost{JSON: "data.*.n"}, jsonType, `{"data":[{"n":100},{},{"n":50}]}`, 150, 150},
-		"array of totals":    {byPath, jsonType, "[" + used(50) + "," + used(150) + "]", 150, 150},
-		"lines":              {byPath, linesType, used(50) + "\n" + used(150) + "\n", 150, none},
-		"running totals":     {byPath, streamType, events(used(50), used(100), used(150)), 150, none},
-		"done":               {byPath, streamType, events(used(50), used(150), "[DONE]"), 150, 150},
-		"CRLF":               {byPath, streamType, "data:{\"usage\":\r\n: hi\r\ndata:{\"total_tokens\":150}}\r\n\r\n", 150, none},
-		"CR":                 {byPath, streamType, "\ufeffdata: " + used(50) + "\r\revent: x\rdata: " + used(150) + "\r\r", 150, none},
-		"text events":        {byPath, streamType, events(`a "{`, `{"a`, used(150)) + "data: bye", 150, none},
-		"ends in an event":   {byPath, streamType, events(used(50)) + `data: {"usage":{"total_tokens":1`, none, none},
-		"negative total":     {byPath, streamType, events(used(50), used(-5), "[DONE]"), none, none},
-		"echo in a string":   {byPath, jsonType, `{"a":"\\","b":"\"},\"usage\":{\"total_tokens\":900}","c":["]}\\\""],"usage":{"total_tokens":150}}`, 150, 150},
-		"echo in an object":  {byPath, jsonType, `{"input":` + used(1) + `,"list":[` + used(1) + `]}`, none, none},
-		"echo in a comment":  {byPath, streamType, ": data: " + used(1) + "\nid: " + used(1) + "\n\n" + events("said "+used(1)), none, none},
-		"echo as plain text": {byPath, "text/plain", used(1), none, none},
+		"JSON":              {byPath, jsonType, used(150), 150, 150},
+		"spaced":            {byPath, jsonType, "\ufeff{\r\n \"a\" : [ 1 , {} ] ,\t\"us\\u0061ge\" : { \"total_tokens\" : 150 } }\n", 150, 150},
+		"zero":              {byPath, jsonType, used(0), 0, 0},
+		"fraction":          {byPath, jsonType, used("1.495e2"), 150, 150},
+		"quoted":            {byPath, jsonType, used(`"150"`), 150, 150},
+		"absent":            {byPath, jsonType, `{"usage":{}}`, none, none},
+		"null":              {byPath, jsonType, used("null"), none, none},
+		"negative":          {byPath, jsonType, used(-5), none, none},
+		"absurd":            {byPath, jsonType, used("99999999999999999999"), none, none},
+		"unfinished":        {byPath, jsonType, `{"usage":{"total_tokens":15`, none, none},
+		"too deep":          {byPath, jsonType, `{"usage":{"total_tokens":1},"a":` + strings.Repeat("[", 200) + strings.Repeat("]", 200) + "}", none, none},
+		"by index":          {policy.Cost{JSON: "data.1.n"}, jsonType, `{"data":[{"n":900},{"n":150}]}`, 150, 150},
+		"summed":            {policy.Cost{JSON: "data.*.n"}, jsonType, `{"data":[{"n":100},{},{"n":50}]}`, 150, 150},
+		"array of totals":   {byPath, jsonType, "[" + used(50) + "," + used(150) + "]", 150, 150},
+		"lines":             {byPath, linesType, used(50) + "\n" + used(150) + "\n", 150, none},
+		"running totals":    {byPath, streamType, events(used(50), used(100), used(150)), 150, none},
+		"done":              {byPath, streamType, events(used(50), used(150), "[DONE]"), 150, 150},
+		"CRLF":              {byPath, streamType, "data:{\"usage\":\r\n: hi\r\ndata:{\"total_tokens\":150}}\r\n\r\n", 150, none},
+		"CR":                {byPath, streamType, "\ufeffdata: " + used(50) + "\r\revent: x\rdata: " + used(150) + "\r\r", 150, none},
+		"text events":       {byPath, streamType, events(`a "{`, `{"a`, used(150)) + "data: bye", 150, none},
+		"ends in an event":  {byPath, streamType, events(used(50)) + `data: {"usage":{"total_tokens":1`, none, none},
+		"negative total":    {byPath, streamType, events(used(50), used(-5), "[DONE]"), none, none},
+		"echo in a string":  {byPath, jsonType, `{"a":"\\","b":"\"},\"usage\":{\"total_tokens\":900}","c":["]}\\\""],"usage":{"total_tokens":150}}`, 150, 150},
+		"echo in an object": {byPath, jsonType, `{"input":` + used(1) + `,"list":[` + used(1) + `]}`, none, none},
+		"echo in a comment": {byPath, streamType, ": data: " + used(1) + "\nid: " + used(1) + "\n\n" + events("said "+used(1)), none, none},
+		"echo in a page":    {byPath, "text/html", used(1), none, none},
+		"echo among words":  {byPath, "text/plain", "You said " + used(1), none, none},
+		"unlabelled by Go":  {byPath, "text/plain; charset=utf-8", used(150), 150, none},
 
 		"chat":                  {byOpenAI, jsonType, `{"choices":[{"message":{"content":"hi"}}],"usage":{"prompt_tokens":100,"completion_tokens":50}}`, 150, 150},
 		"embeddings":            {byOpenAI, jsonType, `{"data":[{"embedding":[0.1,-2e-3]}],"usage":{"prompt_tokens":150,"total_tokens":150}}`, 150, 150},
@@ -123,6 +125,18 @@ func TestCostIsReadHoweverTheReplyIsSplit(t *testing.T) {
 			if n, ok := r.Cost(0); n != 7 || !ok {
 				t.Errorf("%s: the fixed cost is %d, %v", name, n, ok)
 			}
+		}
+	}
+}
+
+func TestDeclaredTextAndRangesAreNotRead(t *testing.T) {
+	for _, header := range []http.Header{
+		{"Content-Type": {"text/plain"}, "X-Content-Type-Options": {"nosniff"}},
+		{"Content-Type": {jsonType}, "Content-Range": {"bytes 10-37/900"}},
+	} {
+		r := NewReader([]policy.Cost{{}, byPath}, header, 200)
+		if r.Write([]byte(used(1))); costOf(r) != none {
+			t.Errorf("%v: read a cost of %d", header, costOf(r))
 		}
 	}
 }
