@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/weir/weir/internal/policy"
 	"github.com/weir/weir/internal/records"
 )
 
@@ -169,12 +170,12 @@ func anotherHistoryIsNoticed(t *testing.T, db database) {
 
 func overridesInForceAreListed(t *testing.T, db database) {
 	s := mustOpen(t, db(t))
-	raised := map[string]string{"burst": "9"}
+	raised := policy.Numbers{Burst: "9"}
 	for _, o := range []records.Override{
 		{ID: "a", Limit: "calls", Numbers: raised},
-		{ID: "b", Limit: "calls", Numbers: raised, Ends: time.Now().Add(-time.Second)},
-		{ID: "c", Limit: "logins", Blocked: true, Ends: time.Now().Add(time.Hour)},
-		{ID: "d", Limit: "calls", Blocked: true},
+		{ID: "b", Limit: "calls", Numbers: raised, Term: records.Term{Ends: time.Now().Add(-time.Second)}},
+		{ID: "c", Limit: "logins", Block: &records.Term{Ends: time.Now().Add(time.Hour)}},
+		{ID: "d", Limit: "calls", Block: &records.Term{}},
 		{ID: "d", Limit: "calls", Resets: 1},
 	} {
 		if _, err := s.UpdateOverride(t.Context(), records.Event{}, o.ID, func(old *records.Override) error { *old = o; return nil }); err != nil {

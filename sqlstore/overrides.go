@@ -1,12 +1,14 @@
 package sqlstore
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"encoding/json"
 	"math"
 	"time"
 
+	"github.com/weir/weir/internal/policy"
 	"github.com/weir/weir/internal/records"
 )
 
@@ -33,12 +35,7 @@ func (s *store) UpdateOverride(ctx context.Context, e records.Event, id string, 
 		if err := change(&o); err != nil {
 			return err
 		}
-		lapses := int64(math.MaxInt64)
-		if !o.InForce(now) {
-			lapses = now.UnixMilli()
-		} else if !o.Ends.IsZero() {
-			lapses = o.Ends.UnixMilli()
-		}
+		o.Prune(now)
 		body, err := json.Marshal(o)
 		if err != nil {
 			return err
@@ -46,10 +43,22 @@ func (s *store) UpdateOverride(ctx context.Context, e records.Event, id string, 
 		_, err = tx.ExecContext(ctx, `
 			INSERT INTO overrides (id, limit_name, body, lapses, resets, revision) VALUES ($1, $2, $3, $4, $5, $6)
 			ON CONFLICT (id) DO UPDATE SET body = $3, lapses = $4, resets = $5, revision = $6`,
-			id, o.Limit, string(body), lapses, o.Resets, revision)
+			id, o.Limit, string(body), lapse(&o, now), o.Resets, revision)
 		return err
 	})
 	return o, err
+}
+
+// lapse is when nothing of a pruned override will be in force any more.
+func lapse(o *records.Override, now time.Time) int64 {
+	last := now.UnixMilli()
+	if o.Numbers != (policy.Numbers{}) {
+		last = cmp.Or(unixMilli(o.Ends), math.MaxInt64)
+	}
+	if o.Block != nil {
+		last = max(last, cmp.Or(unixMilli(o.Block.Ends), math.MaxInt64))
+	}
+	return last
 }
 
 // roomForOverride deletes what lapsed before the audit trail begins. A node that

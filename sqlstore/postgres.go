@@ -21,7 +21,7 @@ const (
 
 func (s *store) openPostgres(url, namespace string) error {
 	config, err := pgx.ParseConfig(url)
-	if err != nil {
+	if err != nil || strayAt(url) {
 		// The driver's error quotes the URL, and cannot find the password in a malformed one.
 		return errors.New("the PostgreSQL URL cannot be used: write postgres://user:password@host/database, " +
 			"escape the password's punctuation, and check its options and the files that they name")
@@ -41,6 +41,8 @@ func (s *store) openPostgres(url, namespace string) error {
 	params["application_name"] = cmp.Or(params["application_name"], "weir")
 	// A node that freezes in a transaction must not hold its locks for ever.
 	params["idle_in_transaction_session_timeout"] = "15s"
+	// A prepared plan that was made while a table was tiny would go on scanning it as it grows.
+	params["enable_seqscan"], params["jit"] = "off", "off"
 
 	s.write = stdlib.OpenDB(*config)
 	s.write.SetMaxOpenConns(postgresConnections)
@@ -57,6 +59,14 @@ func (s *store) openPostgres(url, namespace string) error {
 		return nil
 	}
 	return err
+}
+
+// strayAt reports an @ that does not end the password. It comes of a password
+// with a bare / ? # or @, part of which would pass for a host or a database, and be logged as one.
+func strayAt(url string) bool {
+	_, rest, _ := strings.Cut(url, "://")
+	last := strings.LastIndexByte(rest, '@')
+	return last >= 0 && strings.ContainsAny(rest[:last], "/?#@")
 }
 
 // needsOperator reports an error that waiting will not mend: a wrong password

@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"sync"
 	"sync/atomic"
 
 	"github.com/weir/weir/internal/policy"
@@ -33,6 +34,8 @@ type store struct {
 	now string
 	log *slog.Logger
 
+	statements sync.Map // prepared, by pool, text and number of rows
+
 	migrated  atomic.Bool
 	migrating chan struct{} // a lock that a context can give up on
 }
@@ -46,7 +49,7 @@ func Open(p *policy.Policy, log *slog.Logger) (records.Store, error) {
 	}
 	s := &store{log: log, migrating: make(chan struct{}, 1)}
 	var err error
-	if p.Records == "" || p.Records == "sqlite" {
+	if records.InFile(p) {
 		err = s.openSQLite(records.File(p))
 	} else {
 		err = s.openPostgres(p.Records, p.Namespace)

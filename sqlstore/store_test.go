@@ -126,10 +126,12 @@ func TestADeletedSQLiteFileIsAnOutage(t *testing.T) {
 func TestPostgresMayBeDownAtTheStart(t *testing.T) {
 	t.Parallel()
 	server := testbed.StartPostgres(t)
+	_, port, _ := strings.Cut(server.Addr, ":")
 	for _, url := range []string{
 		strings.Replace(server.URL, server.Password, "wrong"+server.Password, 1),
 		strings.Replace(server.URL, "/postgres?", "/absent?", 1),
-		strings.Replace(server.URL, server.Password, "/%"+server.Password, 1),
+		"postgres://127.0.0.1:" + port + "/" + server.Password + "@" + server.Addr,
+		"postgres://weir:%zz" + server.Password + "@" + server.Addr,
 	} {
 		if _, err := Open(&policy.Policy{Records: url, Namespace: "weir"}, nil); err == nil || strings.Contains(err.Error(), server.Password) {
 			t.Errorf("a URL that can never work got %v", err)

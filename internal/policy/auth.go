@@ -5,6 +5,8 @@ import (
 	"net/url"
 	"strings"
 	"time"
+
+	"github.com/weir/weir/internal/meter"
 )
 
 // Auth is the credential that a route asks for.
@@ -21,6 +23,8 @@ type Keys struct {
 	Prefix string
 	// Grace is how long a key already seen keeps working while the database is down.
 	Grace time.Duration
+	// Failures counts failed authentication by address. It is nil if no route has auth.
+	Failures *Limit
 }
 
 // JWT says which tokens are believed. One of JWKS and KeyFile is set.
@@ -28,6 +32,8 @@ type JWT struct {
 	JWKS, KeyFile    string
 	Issuer, Audience string
 	Algorithms       []string
+	// Forward leaves the token on the request, for an upstream that reads it too.
+	Forward bool
 }
 
 func (d *decoder) auth(top *mapping) {
@@ -35,9 +41,30 @@ func (d *decoder) auth(top *mapping) {
 	defer m.close()
 	d.p.Keys = Keys{
 		Prefix: read(m.get("prefix"), "weir_sk_", parseName),
-		Grace:  m.get("grace").duration(30*time.Second, 0),
+		Grace:  m.get("grace").duration(10*time.Second, time.Second),
 	}
+	d.failures(m.get("failures"))
 	d.p.JWT = top.get("jwt").jwt()
+}
+
+// failures adds a limit that no route names, so that it is stored, overridden and reported like any other.
+func (d *decoder) failures(v *value) {
+	l := &Limit{
+		Name: "failed-authentication", Unit: UnitRequests, Shape: meter.Window, Hold: 1,
+		OnFailure: Local, OnMissing: MissingIP, MaxKeys: 200_000, numbers: Numbers{Limit: "20", Period: "1m"},
+	}
+	l.Identity = l.Name + "|window|requests|ip"
+	m := v.mapping()
+	numbers, rule := l.decodeRule(m, func(key, _ string) *value { return m.get(key) })
+	l.numbers, l.Rule = numbers.over(l.numbers), rule
+	d.finally(func() {
+		if taken := d.p.limits[l.Name]; taken != nil {
+			d.failf(taken.Line, "limit %q is built in; set its numbers with keys: {failures: {limit: 20, period: 1m}}", l.Name)
+		} else if len(d.asked) > 0 {
+			l.Index, l.Per = len(d.p.Limits), []*Attribute{d.p.Attributes[AttrIP]}
+			d.p.Limits, d.p.limits[l.Name], d.p.Keys.Failures = append(d.p.Limits, l), l, l
+		}
+	})
 }
 
 func (v *value) jwt() *JWT {
@@ -47,6 +74,7 @@ func (v *value) jwt() *JWT {
 		KeyFile:  m.get("key_file").file(),
 		Issuer:   m.need("issuer", "the iss claim that tokens must have").text(""),
 		Audience: m.need("audience", "the aud claim that tokens must have").text(""),
+		Forward:  m.get("forward").boolean(false),
 	}
 	algorithms := m.need("algorithms", "such as [RS256]")
 	for _, item := range algorithms.list() {
@@ -85,7 +113,7 @@ func (d *decoder) routeAuth(r *Route, m *mapping) {
 		auth.failf("jwt needs a jwt section, with jwks or key_file, issuer, audience and algorithms")
 	}
 	for _, item := range scopes.list() {
-		r.Scopes = append(r.Scopes, read(item, "", parseScope))
+		r.Scopes = append(r.Scopes, read(item, "", ParseScope))
 	}
 	if len(r.Scopes) > 0 && r.Auth == "" {
 		d.finally(func() {
@@ -96,8 +124,8 @@ func (d *decoder) routeAuth(r *Route, m *mapping) {
 	}
 }
 
-// parseScope accepts the scope-token of RFC 6749, less the comma, which is more likely a list gone wrong.
-func parseScope(text string) (string, error) {
+// ParseScope accepts the scope-token of RFC 6749, less the comma, which is more likely a list gone wrong.
+func ParseScope(text string) (string, error) {
 	if strings.ContainsFunc(text, func(c rune) bool { return c <= ' ' || c > '~' || strings.ContainsRune(`"\,`, c) }) {
 		return "", errors.New("a scope is one word, such as execute:write; list several as [a, b]")
 	}

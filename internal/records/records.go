@@ -33,3 +33,6 @@ type Opener func(*policy.Policy, *slog.Logger) (Store, error)
 
 // File is where a policy's records are when they are in SQLite.
 func File(p *policy.Policy) string { return filepath.Join(p.DataDir, p.Namespace+".db") }
+
+// InFile reports whether a policy's records, if it comes to have any, are in SQLite.
+func InFile(p *policy.Policy) bool { return p.Records == "" || p.Records == "sqlite" }
