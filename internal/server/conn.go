@@ -1,0 +1,65 @@
+package server
+
+import (
+	"errors"
+	"net"
+	"os"
+	"sync/atomic"
+	"time"
+)
+
+var longAgo = time.Unix(1, 0)
+
+// A conn is a caller's connection. Its writes fail once the caller has taken
+// nothing for the policy's write timeout, however long the reply as a whole.
+type conn struct {
+	net.Conn
+	listener *listener
+	// explicit reports that someone else has set the write deadline, which then stands.
+	explicit atomic.Bool
+}
+
+func newConn(tcp *net.TCPConn, l *listener) *conn {
+	_ = tcp.SetWriteDeadline(longAgo)
+	return &conn{Conn: tcp, listener: l}
+}
+
+// Write renews the deadline only when it finds it passed, so most writes touch no
+// timer. The price is that a stalled caller may get a quarter more than its time.
+func (c *conn) Write(b []byte) (written int, err error) {
+	const steps = 4
+	for stalls := 0; ; stalls++ {
+		n, err := c.Conn.Write(b[written:])
+		written += n
+		if n > 0 {
+			stalls = 0
+		}
+		if err == nil || !errors.Is(err, os.ErrDeadlineExceeded) || stalls == steps || c.explicit.Load() {
+			return written, err
+		}
+		_ = c.Conn.SetWriteDeadline(time.Now().Add(c.listener.server.policy.Load().Timeouts.Write / steps))
+	}
+}
+
+func (c *conn) SetWriteDeadline(t time.Time) error {
+	if !t.IsZero() {
+		c.explicit.Store(true)
+		return c.Conn.SetWriteDeadline(t)
+	}
+	if c.explicit.Swap(false) {
+		return c.Conn.SetWriteDeadline(longAgo)
+	}
+	return nil
+}
+
+func (c *conn) SetDeadline(t time.Time) error {
+	return errors.Join(c.SetReadDeadline(t), c.SetWriteDeadline(t))
+}
+
+// CloseWrite lets net/http close a connection without destroying the last reply.
+func (c *conn) CloseWrite() error { return c.Conn.(*net.TCPConn).CloseWrite() }
+
+func (c *conn) Close() error {
+	c.listener.forget(c)
+	return c.Conn.Close()
+}

@@ -1,0 +1,79 @@
+package server
+
+import (
+	"io"
+	"net/http"
+	"time"
+)
+
+// guarded cuts off a caller who stops sending its body, or stops reading an
+// HTTP/2 stream. Only a pause counts, so a long upload or stream is safe.
+func (s *Server) guarded(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.ContentLength != 0 {
+			body := &timedBody{ReadCloser: r.Body, control: *http.NewResponseController(w), timeout: s.policy.Load().Timeouts.Body, stream: r.ProtoMajor == 2}
+			if !body.stream {
+				body.arm() // net/http reads what the handler leaves
+			}
+			r = r.WithContext(r.Context()) // a copy: net/http looks at the type of the original's body
+			r.Body = body
+		}
+		if r.ProtoMajor == 2 {
+			stream := &timedStream{ResponseWriter: w, control: *http.NewResponseController(w), timeout: s.policy.Load().Timeouts.Write}
+			defer stream.arm() // for what net/http has yet to flush
+			w = stream
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+type timedBody struct {
+	io.ReadCloser
+	control http.ResponseController
+	timeout time.Duration
+	stream  bool // HTTP/2, where a deadline strikes even between reads
+	err     error
+}
+
+func (b *timedBody) arm() { _ = b.control.SetReadDeadline(time.Now().Add(b.timeout)) }
+
+func (b *timedBody) Read(p []byte) (n int, err error) {
+	if b.err != nil { // the connection's deadline is net/http's again
+		return 0, b.err
+	}
+	b.arm()
+	n, b.err = b.ReadCloser.Read(p)
+	if b.stream {
+		_ = b.control.SetReadDeadline(time.Time{})
+	}
+	return n, b.err
+}
+
+// A timedStream is for HTTP/2, whose caller can stall one stream while its connection flows.
+type timedStream struct {
+	http.ResponseWriter
+	control http.ResponseController
+	timeout time.Duration
+}
+
+func (s *timedStream) arm()    { _ = s.control.SetWriteDeadline(time.Now().Add(s.timeout)) }
+func (s *timedStream) disarm() { _ = s.control.SetWriteDeadline(time.Time{}) }
+
+func (s *timedStream) Write(p []byte) (written int, err error) {
+	defer s.disarm()
+	for {
+		s.arm()
+		n, err := s.ResponseWriter.Write(p[written:min(len(p), written+32<<10)])
+		if written += n; err != nil || written == len(p) {
+			return written, err
+		}
+	}
+}
+
+func (s *timedStream) FlushError() error {
+	s.arm()
+	defer s.disarm()
+	return s.control.Flush()
+}
+
+func (s *timedStream) Unwrap() http.ResponseWriter { return s.ResponseWriter }

@@ -1,0 +1,130 @@
+package server
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"reflect"
+	"time"
+
+	"github.com/weir/weir/internal/policy"
+)
+
+// follow reloads on each signal and each change of a file, until ctx ends.
+func (s *Server) follow(ctx context.Context) {
+	tick := time.NewTicker(lookEvery)
+	defer tick.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-s.opts.Reloads:
+			s.reload()
+		case <-tick.C:
+			if s.files.changed() {
+				s.reload()
+			}
+		}
+	}
+}
+
+func (s *Server) load() (*policy.Policy, error) {
+	p, err := s.opts.Load()
+	if err != nil {
+		return nil, err
+	}
+	if err := p.CheckProxy(); err != nil {
+		return nil, err
+	}
+	s.watch(p)
+	for _, warning := range p.Warnings {
+		s.log.Warn(fmt.Sprint(warning))
+	}
+	return p, nil
+}
+
+// watch adds the files that p names to those whose change causes a reload.
+func (s *Server) watch(p *policy.Policy) {
+	s.files.add(p.UpstreamCA)
+	if p.TLS != nil {
+		s.files.add(p.TLS.Cert)
+		s.files.add(p.TLS.Key)
+	}
+}
+
+func (s *Server) loadCertificate(p *policy.Policy) error {
+	if p.TLS == nil {
+		return nil
+	}
+	pair, err := tls.LoadX509KeyPair(p.TLS.Cert, p.TLS.Key)
+	if err != nil {
+		return fmt.Errorf("tls: cannot use cert %s with key %s: %w", p.TLS.Cert, p.TLS.Key, err)
+	}
+	s.certificate.Store(&pair)
+	return nil
+}
+
+func (s *Server) reload() {
+	old := s.policy.Load()
+	s.files = watcher{}
+	s.files.add(s.opts.File)
+	s.watch(old)
+	next, err := s.load()
+	if err == nil {
+		err = s.apply(old, next)
+	}
+	if err != nil {
+		// A renewed certificate does not wait for the policy to be mended.
+		_ = s.loadCertificate(old)
+		s.log.Error("reload failed; the old policy is still running", "error", err)
+		return
+	}
+	s.log.Info("reloaded", "routes", len(next.Routes), "limits", len(next.Limits))
+}
+
+func (s *Server) apply(old, next *policy.Policy) error {
+	waiting := keepFixedSettings(old, next)
+	if err := s.loadCertificate(next); err != nil {
+		return err
+	}
+	if err := s.proxy.Reload(next); err != nil {
+		return err
+	}
+	if err := s.gate.Reload(next); err != nil {
+		return errors.Join(err, s.proxy.Reload(old))
+	}
+	s.policy.Store(next)
+	for _, setting := range waiting {
+		s.log.Warn("a changed setting needs a restart, and keeps its old value until then", "setting", setting)
+	}
+	return nil
+}
+
+// keepFixedSettings gives next the old value of each setting that a running server cannot change, and names those that differed.
+func keepFixedSettings(old, next *policy.Policy) (names []string) {
+	keep(&names, "listen", old.Listen, &next.Listen)
+	if (old.TLS == nil) != (next.TLS == nil) {
+		keep(&names, "tls", old.TLS, &next.TLS)
+	}
+	// The token stays with its address: a public listener must not lose it to a move that has yet to happen.
+	if old.Admin == nil || next.Admin == nil || old.Admin.Listen != next.Admin.Listen {
+		keep(&names, "admin", old.Admin, &next.Admin)
+	}
+	keep(&names, "data_dir", old.DataDir, &next.DataDir)
+	keep(&names, "namespace", old.Namespace, &next.Namespace)
+	keep(&names, "counters", old.Counters, &next.Counters)
+	if old.Records != "" && next.Records != "" {
+		keep(&names, "records", old.Records, &next.Records)
+	}
+	keep(&names, "timeouts.header", old.Timeouts.Header, &next.Timeouts.Header)
+	keep(&names, "timeouts.idle", old.Timeouts.Idle, &next.Timeouts.Idle)
+	keep(&names, "sizes.headers", old.Sizes.Headers, &next.Sizes.Headers)
+	return names
+}
+
+func keep[T any](names *[]string, name string, old T, next *T) {
+	if !reflect.DeepEqual(old, *next) {
+		*names, *next = append(*names, name), old
+	}
+}

@@ -1,0 +1,9 @@
+//go:build !linux
+
+package server
+
+import "net"
+
+func ignoreNewcomers(*net.TCPListener) {}
+
+func openForWriting(string) bool { return false }
