@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -27,7 +28,9 @@ type listener struct {
 
 // listen takes the address that a setting names. The caller sets the handler.
 func (s *Server) listen(name, setting, addr string) (*listener, error) {
-	tcp, err := net.Listen("tcp", addr)
+	var config net.ListenConfig
+	config.SetMultipathTCP(false) // such a socket takes no filter, which retire needs
+	tcp, err := config.Listen(context.Background(), "tcp", addr)
 	if err != nil {
 		var op *net.OpError
 		if errors.As(err, &op) {
