@@ -19,6 +19,8 @@ type Index struct {
 	anyHost  node
 	hosts    map[string]*node
 	asterisk group
+	// depth is the most segments that a pattern has.
+	depth int
 }
 
 type entry struct {
@@ -63,6 +65,7 @@ func NewIndex(rules []Rule) *Index {
 		e := &entry{hit: ExactHit(i), Pattern: r.Pattern}
 		e.lower = !slices.ContainsFunc(e.segments, func(s segment) bool { return s.written != s.key })
 		g := x.group(&e.Pattern)
+		x.depth = max(x.depth, e.Depth())
 		if len(r.Query) == 0 {
 			g.entries = append(g.entries, e)
 			continue
@@ -155,7 +158,12 @@ func (x *Index) matchReadings(hits []Hit, r *Request, host *node) ([]Hit, error)
 	fitted := map[*group]int{}
 	var room [4]place
 	for _, reading := range all {
-		keys := mapSegments(reading, segmentKey)
+		// Two segments past the deepest pattern, the rest makes no difference.
+		tail := reading
+		for range x.depth + 2 {
+			_, tail = nextSegment(tail)
+		}
+		keys := mapSegments(reading[:len(reading)-len(tail)], segmentKey)
 		for _, root := range roots {
 			for _, p := range root.walk(room[:0], keys, false) {
 				fitted[p.group]++

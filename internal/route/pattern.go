@@ -198,6 +198,13 @@ func nextSegment(path string) (part, rest string) {
 
 // SplitHost returns the name in a Host header, in lower case and with no trailing dot, and its port.
 func SplitHost(host string) (name, port string) {
+	i := 0
+	for i < len(host) && (host[i]-'a' < 26 || host[i]-'-' <= '9'-'-') {
+		i++
+	}
+	if i == len(host) && !strings.HasSuffix(host, ".") {
+		return host, ""
+	}
 	if i := strings.LastIndexByte(host, ']') + 1; i < len(host) {
 		if j := strings.IndexByte(host[i:], ':'); j >= 0 {
 			host, port = host[:i+j], host[i+j+1:]

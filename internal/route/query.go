@@ -1,7 +1,6 @@
 package route
 
 import (
-	"cmp"
 	"net/url"
 	"slices"
 	"strings"
@@ -16,12 +15,13 @@ type Param struct {
 
 // Params yields each parameter that any server would find in a query.
 func Params(query string, yield func(Param)) {
+	semicolons := strings.IndexByte(query, ';') >= 0
 	for text := range strings.SplitSeq(query, "&") {
 		if text == "" {
 			continue
 		}
 		yield(Param{Text: text})
-		if strings.IndexByte(text, ';') >= 0 {
+		if semicolons && strings.IndexByte(text, ';') >= 0 {
 			for part := range strings.SplitSeq(text, ";") {
 				yield(Param{Text: part, Split: true})
 			}
@@ -31,6 +31,9 @@ func Params(query string, yield func(Param)) {
 
 // Name returns the parameter's name, as FoldName leaves it.
 func (p Param) Name() string {
+	if i := simplePrefix(p.Text); i == len(p.Text) || p.Text[i] == '=' {
+		return p.Text[:i]
+	}
 	name, _, _ := strings.Cut(p.Text, "=")
 	return FoldName(unescapeParam(name))
 }
@@ -41,13 +44,28 @@ func (p Param) Value() string {
 	return unescapeParam(value)
 }
 
-func unescapeParam(s string) string { return Unescape(strings.ReplaceAll(s, "+", " ")) }
+func unescapeParam(s string) string {
+	if simplePrefix(s) == len(s) {
+		return s
+	}
+	return Unescape(strings.ReplaceAll(s, "+", " "))
+}
+
+// simplePrefix counts the bytes at the start of s that no decoding or folding changes.
+func simplePrefix(s string) int {
+	for i := range len(s) {
+		if c := s[i]; c-'a' >= 26 && c-'0' >= 10 && c != '_' && c != '-' {
+			return i
+		}
+	}
+	return len(s)
+}
 
 // FoldName gives one form to the names that frameworks take for the same
 // parameter: in any case, as an array ("a[]", "a[0]"), in brackets ("[a]"), and
 // with a dot, a space or a bracket for an underscore.
 func FoldName(name string) string {
-	if !strings.ContainsFunc(name, func(r rune) bool { return (r < 'a' || r > 'z') && r != '_' && r != '-' && (r < '0' || r > '9') }) {
+	if simplePrefix(name) == len(name) {
 		return name
 	}
 	name, _, _ = strings.Cut(name, "\x00")
@@ -69,6 +87,9 @@ func FoldName(name string) string {
 }
 
 func foldValue(value string) string {
+	if simplePrefix(value) == len(value) {
+		return value
+	}
 	value, _, _ = strings.Cut(value, "\x00")
 	return Fold(Trim(value))
 }
@@ -80,7 +101,10 @@ const maxExactParams = 500
 type term struct{ name, value int32 }
 
 func (t term) compare(u term) int {
-	return cmp.Or(cmp.Compare(t.name, u.name), cmp.Compare(t.value, u.value))
+	if t.name != u.name {
+		return int(t.name - u.name)
+	}
+	return int(t.value - u.value)
 }
 
 // A condition is one value that a query must have.

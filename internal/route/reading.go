@@ -4,7 +4,6 @@ import (
 	"errors"
 	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 	"unicode"
 )
@@ -19,7 +18,7 @@ var (
 // The caps on the readings of one path.
 const (
 	maxReadings     = 96
-	maxReadingBytes = 512 << 10
+	maxReadingBytes = 128 << 10
 )
 
 // habits are what servers do to an escaped path before they route it, in the
@@ -66,6 +65,9 @@ func readings(path string) ([]string, error) {
 
 func hasDotSegment(path string) bool {
 	for part := range strings.SplitSeq(path, "/") {
+		if part == "" || part[0]|0x20-'a' < 26 {
+			continue
+		}
 		if part = Trim(Unescape(part)); part == "." || part == ".." {
 			return true
 		}
@@ -149,8 +151,7 @@ func Unescape(s string) string {
 	for ; i < len(s); i++ {
 		c := s[i]
 		if c == '%' && i+2 < len(s) && isHex(s[i+1]) && isHex(s[i+2]) {
-			n, _ := strconv.ParseUint(s[i+1:i+3], 16, 8)
-			c = byte(n)
+			c = hexValue(s[i+1])<<4 | hexValue(s[i+2])
 			i += 2
 		}
 		b = append(b, c)
@@ -159,6 +160,8 @@ func Unescape(s string) string {
 }
 
 func isHex(c byte) bool { return c-'0' < 10 || c|0x20-'a' < 6 }
+
+func hexValue(c byte) byte { return c&0xf + c>>6*9 }
 
 // Fold puts s in lower case, so that letters which any server takes for one
 // another become the same: "ſ" is "s", and "ı" is "i".
@@ -179,11 +182,11 @@ func Trim(s string) string {
 	return strings.TrimFunc(s, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) || r == '\ufeff' })
 }
 
-// The classes of a path's bytes.
+// The classes of a path's bytes, besides 0 for one that means nothing special.
 const (
-	classOdd         = 1 << iota // some habit reacts to it, or it needs an escape
-	classSlash                   // "/"
-	classBeforeSlash             // harmless unless a slash follows it
+	classOdd = 1 + iota // some habit reacts to it, or it needs an escape
+	classSlash
+	classDot
 )
 
 var classes = func() (table [256]uint8) {
@@ -192,8 +195,8 @@ var classes = func() (table [256]uint8) {
 			table[c] = classOdd
 		}
 	}
-	table['/'] = classSlash | classBeforeSlash
-	table['.'] = classBeforeSlash
+	table['/'] = classSlash
+	table['.'] = classDot
 	return table
 }()
 
@@ -203,13 +206,15 @@ func isPlain(u *url.URL) bool {
 	if path == "" || path[0] != '/' || path[len(path)-1] == '.' || u.RawPath != "" && u.RawPath != path {
 		return false
 	}
-	var found, watch uint8
+	var before uint8
 	for i := range len(path) {
 		class := classes[path[i]]
-		found |= class & (watch | classOdd)
-		watch = class >> 1 & classSlash
+		if class != 0 && (class == classOdd || class == classSlash && before != 0) {
+			return false
+		}
+		before = class
 	}
-	return found == 0
+	return true
 }
 
 // escapedPath returns u's path as it was sent.
