@@ -54,7 +54,7 @@ var faults = []struct{ text, want string }{
 	{"routes: []", "1: routes: needs at least one route"},
 	{"routes:\n  match: /\n  limits: []", "1: routes: must be a list"},
 	{"routes: [/]", "1: routes: must be a mapping"},
-	{"upsteam: x\n" + anyRoute, `1: unknown key "upsteam"; did you mean "upstream"?`},
+	{"upstreams: x\n" + anyRoute, `1: unknown key "upstreams"; did you mean "upstream"?`},
 	{"Listen: :1\n" + anyRoute, `1: unknown key "Listen"; did you mean "listen"?`},
 	{"timeouts: {zzz: 1s}\n" + anyRoute, `1: timeouts: unknown key "zzz"; expected header, body, write, idle, connect, upstream or drain`},
 	{"capacity:\n" + anyRoute, "1: capacity: has no value"},

@@ -38,11 +38,12 @@ func (v *value) prefix() string {
 	var keys []string
 	subject := ""
 	for at := v; at != nil && subject == ""; at = at.parent {
-		if at.noun != "" {
+		switch {
+		case at.noun != "":
 			subject = fmt.Sprintf("%s %.100q: ", at.noun, at.label)
-		} else if isName(at.key) {
+		case isName(at.key):
 			keys = append(keys, at.key)
-		} else if at.key != "" {
+		case at.key != "":
 			keys = append(keys, fmt.Sprintf("%.64q", at.key))
 		}
 	}
