@@ -1,12 +1,11 @@
 package inspect
 
 import (
-	"fmt"
+	"cmp"
 	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
-	"regexp"
-	"slices"
+	"strconv"
 	"testing"
 
 	"github.com/weir/weir/internal/gate"
@@ -19,10 +18,10 @@ attributes:
   account: {json: username}
   session: {cookie: sid}
 limits:
-  flood: {per: [ip], bucket: {rate: 9000/h}, on_failure: open}
-  bulk: {per: [], bucket: {rate: 9000/h, burst: 2}, tiers: {pro: {burst: 9000}}, on_failure: open}
+  flood: {per: [ip], window: {limit: 9000, period: 1h}, on_failure: open}
+  bulk: {per: [], window: {limit: 2, period: 1h}, tiers: {pro: {limit: 9000}}, on_failure: open}
   login: {per: [account], window: {limit: 9000, period: 1h}, on_missing: refuse, on_failure: closed}
-  visits: {per: [session], bucket: {rate: 9000/h}, on_missing: skip, on_failure: open}
+  visits: {per: [session], window: {limit: 9000, period: 1h}, on_missing: skip, on_failure: open}
   trial: {per: [session], window: {limit: 0, period: 1h}, on_missing: refuse, shadow: true, on_failure: open}
 routes:
   - {match: GET /health, limits: [], final: true}
@@ -37,7 +36,8 @@ routes:
 	defer g.Close()
 	handler := g.Handler(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 
-	random, quoted, outcomes := rand.New(rand.NewPCG(1, 2)), regexp.MustCompile(`"(\w+)";`), map[string]bool{}
+	// spent is what each counter has paid, if the explanations are right.
+	random, spent, outcomes := rand.New(rand.NewPCG(1, 2)), map[string]int{}, map[string]bool{}
 	pick := func(choices ...string) string { return choices[random.IntN(len(choices))] }
 	for range 1000 {
 		q := Request{
@@ -51,28 +51,26 @@ routes:
 		if err != nil {
 			t.Fatal(err)
 		}
-		status, code, limits := http.StatusOK, "", []string{}
+		status, code, remaining, limits := http.StatusOK, "", "", ""
+		if e.Refusal != nil {
+			status, code = e.Refusal.Status, string(e.Refusal.Code)
+		}
+		most := 0
 		for _, l := range e.Limits {
-			if !l.Skipped && !l.Shadow {
-				limits = append(limits, l.Name)
+			if !l.Skipped && !l.Shadow && e.Refusal == nil {
+				cost, _ := strconv.Atoi(cmp.Or(l.Cost, "1"))
+				spent[l.Name+l.Counter] += cost
+				most = max(most, spent[l.Name+l.Counter])
+				remaining, limits = strconv.Itoa(9000-most), limits+l.Name
 			}
 		}
 		r, _ := q.arriving()
 		w := httptest.NewRecorder()
 		handler.ServeHTTP(w, r)
-		paid := []string{}
-		for _, found := range quoted.FindAllStringSubmatch(fmt.Sprint(w.Header().Values("RateLimit-Policy")), -1) {
-			paid = append(paid, found[1])
+		if w.Code != status || w.Header().Get("Weir-Refused") != code || code == "" && w.Header().Get("X-RateLimit-Remaining") != remaining {
+			t.Fatalf("%+v: explained as %d %s with %s left, but the gate gave %d %v", q, status, code, remaining, w.Code, w.Header())
 		}
-		if e.Refusal != nil {
-			status, code, limits, paid = e.Refusal.Status, string(e.Refusal.Code), nil, nil
-		}
-		slices.Sort(limits)
-		slices.Sort(paid)
-		if w.Code != status || w.Header().Get("Weir-Refused") != code || !slices.Equal(paid, limits) {
-			t.Fatalf("%+v: explained as %d %s %v, but the gate gave %d %v", q, status, code, limits, w.Code, w.Header())
-		}
-		outcomes[fmt.Sprint(code, limits)] = true
+		outcomes[code+limits] = true
 	}
 	if len(outcomes) < 8 {
 		t.Errorf("the requests reached only %v", outcomes)

@@ -213,7 +213,7 @@ func TestWarnings(t *testing.T) {
 		withShape("unit: time, bucket: {rate: 10ms/s}"): "",
 		"limits: {a: {per: [], concurrency: {limit: 1}, on_failure: open}}\nroutes: [{match: /, limits: [a], cost: {requests: 5}}]": "",
 		withShape("window: {limit: 0, period: 1s}"):                                 "",
-		withShape("unit: tokens, bucket: {rate: 1/s}"):                              `2: limit "a": no route has a cost in tokens, so calls pay the hold unless the upstream sends Weir-Cost`,
+		withShape("unit: tokens, bucket: {rate: 1/s}"):                              `2: limit "a": no route has a cost in tokens, so each call pays 1 unless it reports its own; add a cost or a hold`,
 		"limits: {a: {random: {refuse: 1}, on_failure: open}}\n" + anyRoute:         `1: limit "a": no route names it, so no request pays it`,
 		"routes:\n- {match: /, final: true, limits: []}\n- {match: /a, limits: []}": `3: route "/a": the final route on line 2 takes its requests first`,
 	} {

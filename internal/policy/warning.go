@@ -44,8 +44,8 @@ func (d *decoder) review() {
 			d.warnf(l.Line, "limit %q: no route names it, so no request pays it", l.Name)
 		case l.Unit != UnitTime && l.Hold > rooms[i].size: // a hold of time shrinks to fit
 			d.warnf(l.Line, "limit %q: its hold of %d is more than it %s", l.Name, l.Hold, rooms[i])
-		case !costed[l.Unit]:
-			d.warnf(l.Line, "limit %q: no route has a cost in %s, so calls pay the hold unless the upstream sends Weir-Cost", l.Name, l.Unit)
+		case !costed[l.Unit] && l.Hold == 1: // with no estimate either, the unit may be a slip for requests or time
+			d.warnf(l.Line, "limit %q: no route has a cost in %s, so each call pays 1 unless it reports its own; add a cost or a hold", l.Name, l.Unit)
 		}
 	}
 }
