@@ -109,7 +109,7 @@ func TestEveryKeyReachesThePolicy(t *testing.T) {
 		}},
 		p.OtherHosts, true,
 		p.Tiers, []string{"free", "pro", "gold"},
-		[]any{p.Keys.Prefix, p.Keys.Grace}, []any{"shop_", 5 * time.Second},
+		[]any{p.Keys.Prefix, p.Keys.Grace, p.Keys.Failures.Format(p.Keys.Failures.Rule), p.JWT.Forward}, []any{"shop_", 5 * time.Second, "7 per 2m", true},
 		[]any{p.JWT.JWKS, p.JWT.Issuer, p.JWT.Audience, p.JWT.Algorithms},
 		[]any{"https://auth.example.com/keys", "https://auth.example.com", "shop", []string{"RS256", "EdDSA"}},
 		p.RunsPrefix, "/jobs",

@@ -38,12 +38,14 @@ tiers: [Free]
 keys:
   prefix: shop_
   grace: 5s
+  failures: {limit: 7, period: 2m}
 
 jwt:
   jwks: https://auth.example.com/keys
   issuer: https://auth.example.com
   audience: shop
   algorithms: [rs256, EDDSA]
+  forward: true
 
 runs_prefix: /jobs/
 
