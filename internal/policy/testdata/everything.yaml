@@ -106,6 +106,8 @@ routes:
       per: [session]
       ttl: 7d
       wait: 0s
+      lease: 5s
+      max_time: 2h
       statuses: ietf
       on_unknown: rerun
     runs: true
