@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -39,7 +40,11 @@ var binary = sync.OnceValues(func() (string, error) {
 		}
 		return err
 	})
-	path := filepath.Join(dir, ".tools", "testbed", "weir")
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		return "", err
+	}
+	path := filepath.Join(cache, "weir-testbed", fmt.Sprintf("%08x", crc32.ChecksumIEEE([]byte(dir))), "weir")
 	lock := flock.New(path + ".lock") // test packages run side by side
 	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), lock.Lock()); err != nil {
 		return "", err
