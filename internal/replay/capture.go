@@ -1,0 +1,268 @@
+package replay
+
+import (
+	"errors"
+	"net/http"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/weir/weir/internal/records"
+	"github.com/weir/weir/internal/reply"
+)
+
+const (
+	// partSize is the most of a reply that a call keeps in memory.
+	partSize = 128 << 10
+	// linger is how long flushed bytes wait to learn whether they are the last.
+	linger = 5 * time.Millisecond
+)
+
+// ErrTooLarge stops a reply that can be neither stored nor delivered.
+var ErrTooLarge = errors.New("the reply is too large to store, and has no caller")
+
+// A Capture is the ResponseWriter of a claimed call. It stores the reply as it
+// passes, and keeps back the end of it from the caller until that is on disk.
+// A caller that has gone is no error to the writer.
+type Capture struct {
+	claim  *Claim
+	header http.Header
+
+	// mu guards the rest against the timer, which writes to the caller too.
+	mu     sync.Mutex
+	status int
+	// sent is the header as it stood when the status was written.
+	sent http.Header
+	// size counts the body so far, and length is what the header promised, or -1.
+	size, length int64
+	// tail is the end of the body, which is in no part yet. The caller has had the first passed bytes of it.
+	tail   []byte
+	passed int
+
+	caller  http.ResponseWriter // nil once it has gone
+	started bool                // whether the caller has had the status
+	timer   *time.Timer         // not nil while a flush is due
+	closed  bool
+}
+
+// Capture starts on the call's reply. A run has no caller, and passes nil.
+func (c *Claim) Capture(caller http.ResponseWriter) *Capture {
+	return &Capture{claim: c, header: http.Header{}, caller: caller}
+}
+
+// Header implements http.ResponseWriter.
+func (c *Capture) Header() http.Header { return c.header }
+
+// WriteHeader implements http.ResponseWriter. It drops informational replies.
+func (c *Capture) WriteHeader(status int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.begin(status)
+}
+
+func (c *Capture) begin(status int) {
+	if c.status != 0 || status < http.StatusOK {
+		return
+	}
+	c.status, c.sent, c.length = status, c.header.Clone(), -1
+	if n, err := strconv.ParseInt(c.sent.Get("Content-Length"), 10, 64); err == nil {
+		c.length = n
+	}
+	if status == http.StatusNoContent || status == http.StatusNotModified {
+		c.length = 0
+	}
+	if c.state() == records.Unknown && !c.claim.terms.Rerun {
+		c.caller = nil // a keyed caller takes any 503 to mean that nothing happened
+	}
+}
+
+// state is what the reply's head makes of the key.
+func (c *Capture) state() records.CallState {
+	switch {
+	case c.status == http.StatusTooManyRequests:
+		return records.Free
+	case c.status != http.StatusServiceUnavailable:
+		return records.Done
+	case c.sent.Get("Retry-After") != "":
+		return records.Free
+	}
+	return records.Unknown
+}
+
+func (c *Capture) tooLarge() bool { return max(c.size, c.length) > c.claim.terms.Sizes.StoredReply }
+
+// Write implements http.ResponseWriter.
+func (c *Capture) Write(p []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.begin(http.StatusOK)
+	if c.length >= 0 && c.size+int64(len(p)) > c.length {
+		return 0, http.ErrContentLength
+	}
+	c.size += int64(len(p))
+	for rest := p; len(rest) > 0; {
+		// A full tail goes only when more has come, so the last byte is always kept back.
+		if len(c.tail) == partSize {
+			if err := c.spill(); err != nil {
+				return 0, err
+			}
+		}
+		n := min(len(rest), partSize-len(c.tail))
+		c.tail, rest = append(c.tail, rest[:n]...), rest[n:]
+	}
+	if c.tooLarge() && c.caller == nil {
+		return 0, ErrTooLarge
+	}
+	return len(p), nil
+}
+
+func (c *Capture) spill() error {
+	c.pass()
+	if !c.tooLarge() {
+		if err := Commit(Step{Claim: c.claim, State: records.Running, Parts: [][]byte{c.tail}}); err != nil {
+			return err
+		}
+	}
+	c.tail, c.passed = c.tail[:0], 0
+	return nil
+}
+
+// pass gives the caller all that it has not had.
+func (c *Capture) pass() {
+	if c.caller == nil {
+		return
+	}
+	if !c.started {
+		c.started = true
+		merge(c.caller.Header(), c.sent)
+		c.caller.WriteHeader(c.status)
+	}
+	if rest := c.tail[c.passed:]; len(rest) > 0 {
+		if _, err := c.caller.Write(rest); err != nil {
+			c.caller = nil
+		}
+	}
+	c.passed = len(c.tail)
+}
+
+// Flush implements http.Flusher. The last event of a stream and the stream's end
+// tend to come together, so it lingers: that event then waits for the disk too.
+func (c *Capture) Flush() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.begin(http.StatusOK)
+	if c.timer == nil && c.caller != nil {
+		c.timer = time.AfterFunc(linger, c.flush)
+	}
+}
+
+func (c *Capture) flush() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.timer = nil; c.closed || c.size == c.length {
+		return
+	}
+	if c.pass(); c.caller != nil {
+		_ = http.NewResponseController(c.caller).Flush()
+	}
+}
+
+// An Outcome is what became of a call.
+type Outcome struct {
+	// State is Done, Free or Unknown.
+	State records.CallState
+	// Head has the upstream's reply if that came whole and is small enough to store.
+	Head     Head
+	TooLarge bool
+	// Failure is Weir's own answer, if it has one.
+	Failure *reply.Refusal
+	// Broken reports that the reply was cut short.
+	Broken bool
+}
+
+// A Call makes a request. It returns Weir's own answer, unwritten, if the
+// request failed, and panics if the reply broke off.
+type Call func(http.ResponseWriter) *reply.Refusal
+
+// Make makes the call, which writes to c by way of w, and says what became of
+// it. It returns the value of a panic, which leaves the outcome unknown.
+func (c *Capture) Make(call Call, w http.ResponseWriter) (o Outcome, panicked any) {
+	func() {
+		defer func() { panicked = recover() }()
+		o.Failure = call(w)
+	}()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.closed = true
+	if o.Failure != nil {
+		if o.State = records.Free; o.Failure.Sent {
+			o.State = records.Unknown
+		}
+		return o, nil
+	}
+	answered := c.status != 0
+	c.begin(http.StatusOK)
+	o.State, o.TooLarge = c.state(), c.tooLarge()
+	// A handler that is stopped may return as if it had finished.
+	o.Broken = panicked != nil || c.size < c.length || c.claim.ctx.Err() != nil && (!answered || c.size != c.length)
+	switch {
+	case o.Broken && o.State == records.Done && !o.TooLarge:
+		o.State = records.Unknown
+	case !o.Broken && !o.TooLarge:
+		o.Head = Head{Status: c.status, Header: storedHeader(c.sent), Trailer: storedHeader(c.trailer()), Tail: c.tail}
+	}
+	return o, panicked
+}
+
+func (c *Capture) trailer() (t http.Header) {
+	add := func(name string, values []string) {
+		if t == nil {
+			t = http.Header{}
+		}
+		t[name] = values
+	}
+	for _, list := range c.sent["Trailer"] {
+		for name := range strings.SplitSeq(list, ",") {
+			name = http.CanonicalHeaderKey(strings.TrimSpace(name))
+			add(name, c.header[name])
+		}
+	}
+	for name, values := range c.header {
+		if name, ok := strings.CutPrefix(name, http.TrailerPrefix); ok {
+			add(http.CanonicalHeaderKey(name), values)
+		}
+	}
+	return t
+}
+
+// Serve makes a claimed call, ends the claim, and only then lets the caller have
+// the end of the reply. It returns a refusal if that is the answer, unwritten.
+func (c *Claim) Serve(w http.ResponseWriter, call Call) *reply.Refusal {
+	capture := c.Capture(w)
+	o, panicked := capture.Make(call, capture)
+	step := Step{Claim: c, State: o.State}
+	switch o.State {
+	case records.Done:
+		step.Head = &o.Head
+	case records.Unknown:
+		c.ledger.log.Warn("idempotency: the outcome of a call is unknown", "record", c.id, "route", c.terms.Route)
+	}
+	lost := Commit(step) != nil
+	cut := o.Broken || lost && o.State == records.Done
+	switch {
+	case panicked != nil && panicked != http.ErrAbortHandler: //nolint:errorlint // as net/http compares it
+		panic(panicked)
+	case o.Failure != nil:
+		return o.Failure
+	case cut && capture.started:
+		panic(http.ErrAbortHandler)
+	case cut && o.State == records.Free:
+		return &reply.Refusal{Code: reply.UpstreamFailed, Detail: "The upstream refused the request, and then broke off.", RetryAfter: time.Second}
+	case cut || o.State == records.Unknown && !c.terms.Rerun:
+		return c.Unknown()
+	}
+	setTrailer(w.Header(), capture.trailer())
+	capture.pass()
+	return nil
+}

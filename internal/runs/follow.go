@@ -1,0 +1,109 @@
+package runs
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/weir/weir/internal/reply"
+)
+
+const (
+	// followPoll is how often a follower looks for the events of a run on another node.
+	followPoll = 25 * time.Millisecond
+	heartbeat  = 10 * time.Second
+)
+
+// follow streams the events after Last-Event-ID. If the store fails or the node
+// shuts down, the stream ends with no terminal event, and the follower resumes.
+func (v *View) follow(w http.ResponseWriter, r *http.Request) *reply.Refusal {
+	var seen int64
+	if text := r.Header.Get("Last-Event-Id"); text != "" {
+		var err error
+		if seen, err = strconv.ParseInt(text, 10, 64); err != nil || seen < 0 || v.status() == running && seen > v.lastID() {
+			return reply.Invalid("Last-Event-ID must be the id of an event of this run.")
+		}
+	}
+	if v.status() != running && seen > v.lastID() {
+		w.WriteHeader(http.StatusNoContent) // this tells a browser not to reconnect
+		return nil
+	}
+	if refusal := v.ledger.Follow(); refusal != nil {
+		return refusal
+	}
+	defer v.ledger.Unfollow()
+	ctx, stop := context.WithCancel(r.Context())
+	defer stop()
+	defer context.AfterFunc(v.ledger.Drained(), stop)()
+
+	w.Header().Set("Content-Type", "text/event-stream")
+	w.Header().Set("Cache-Control", "no-store")
+	w.Header().Set("X-Accel-Buffering", "no") // or nginx would hold the events back
+	w.WriteHeader(http.StatusOK)
+	if seen == 0 {
+		seen++
+		writeEvent(w, seen, accepted, acceptance{ID: v.id, Status: running, Links: linksOf(v.prefix, v.id)})
+	}
+	for v.catchUp(w, &seen) == nil {
+		if v.status() != running {
+			if report, refusal := v.report(); refusal == nil {
+				writeEvent(w, seen+1, terminalPrefix+report.Status, report)
+			}
+			break
+		}
+		if _ = http.NewResponseController(w).Flush(); ctx.Err() != nil || !v.awaitNews(ctx, w) {
+			break
+		}
+	}
+	return nil
+}
+
+// lastID is the id of the last event so far, not counting the terminal one.
+func (v *View) lastID() int64 {
+	if !v.note.Events {
+		return 1
+	}
+	return 1 + v.record.Parts
+}
+
+func (v *View) catchUp(w io.Writer, seen *int64) error {
+	for *seen < v.lastID() {
+		events, err := v.record.PartsAfter(*seen - 1)
+		if err != nil {
+			return err
+		}
+		for _, event := range events {
+			*seen++
+			if _, err := fmt.Fprintf(w, "id: %d\n%s", *seen, event); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// awaitNews waits for an event or the end, and sends a heartbeat if neither comes.
+func (v *View) awaitNews(ctx context.Context, w io.Writer) bool {
+	quiet, stop := context.WithTimeout(ctx, heartbeat)
+	defer stop()
+	for last := v.lastID(); v.lastID() == last && v.status() == running; {
+		if quiet.Err() != nil {
+			_, err := io.WriteString(w, ": heartbeat\n\n")
+			// One more look, so that a run that a drain has seen out still gets its terminal event.
+			return err == nil && v.update(v.record.Again()) == nil
+		}
+		if v.update(v.record.Await(quiet, followPoll)) != nil {
+			return false
+		}
+	}
+	return true
+}
+
+func writeEvent(w io.Writer, id int64, name string, data any) {
+	line, _ := json.Marshal(data) // it cannot fail, and has no line break
+	_, _ = fmt.Fprintf(w, "id: %d\nevent: %s\ndata: %s\n\n", id, name, line)
+}
