@@ -31,9 +31,9 @@
 // whose calls are slow.
 //
 // When a lane knows nothing (at its first call, after a pause, after a window's
-// reset) one call scouts ahead. The others wait for its answer, for a quarter
-// of a second at most, so that a crowd does not learn the limit by being
-// refused together.
+// reset) one call scouts ahead. The others wait for its answer, so that a crowd
+// does not learn the limit by being refused together. If the answer is slow,
+// they follow in growing waves, and after a second all have gone.
 //
 // Limits often apply to some routes only, so a call spends the gauges that its
 // route last reported. A route is the method, path and query, with every piece

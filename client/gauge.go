@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"math"
 	"time"
 )
@@ -13,6 +14,8 @@ const (
 	// A bucket is left unspent by the refill of this many seconds, since calls
 	// take unequal times to reach the server. The longer applies up to one call's worth.
 	shortMargin, longMargin = 0.025, 0.25
+	// fade is how much of the reserve for other spenders is left after each answer.
+	fade = 0.99
 	// rounding is how much a server may have added to a reset by giving whole seconds.
 	rounding = time.Second
 )
@@ -30,9 +33,12 @@ type gauge struct {
 	spent, pending float64
 	// cost is what a call is expected to cost, and spread how far costs stray from that.
 	cost, spread float64
-	// hold follows what the server asks to see in the balance before it admits a call.
-	hold    float64
-	samples int
+	samples      int
+	// shared is a reserve for other spenders. It rises when they are noticed, and fades.
+	shared float64
+	// calls is how many have been charged, and last is the latest of them that has answered.
+	calls int
+	last  sample
 
 	// A window ends by end, and span is the longest reset that it has reported.
 	// opened is when it was last refilled, and guessed says that no answer has come since.
@@ -41,17 +47,24 @@ type gauge struct {
 	guessed     bool
 }
 
+type sample struct {
+	number    int
+	sent      time.Time
+	remaining float64
+}
+
 // A charge is what one call took from one gauge.
 type charge struct {
 	gauge *gauge
 	// spent is the gauge's total just after the call left.
 	cost, spent float64
+	number      int
 }
 
 func newGauge(m *reading, now time.Time) *gauge {
 	g := &gauge{shape: m.shape, balance: math.Inf(1), at: now, cost: 1, guessed: true}
 	if m.shape == timeBudget {
-		g.cost, g.hold = firstHold, firstHold
+		g.cost = firstHold
 	}
 	return g
 }
@@ -61,9 +74,9 @@ func (g *gauge) need() float64 {
 	if g.shape == window {
 		return g.cost
 	}
-	reserve := max(g.rate*shortMargin, min(g.rate*longMargin, g.cost))
-	if g.spread > 0 || g.hold > g.cost {
-		reserve += max(g.hold-g.cost, 0) + 2*g.spread*math.Sqrt(1+g.pending/g.cost)
+	reserve := max(g.rate*shortMargin, min(g.rate*longMargin, g.cost)) + g.shared
+	if g.spread > 0 {
+		reserve += 2 * g.spread * math.Sqrt(1+g.pending/g.cost)
 	}
 	// A reserve must leave a small bucket room to fill, or its refill goes to waste.
 	return g.cost + min(reserve, max(g.size-g.cost, 0)/2+0.03*g.cost)
@@ -102,10 +115,12 @@ func (g *gauge) wait(now time.Time, ahead int) time.Duration {
 }
 
 func (g *gauge) take() charge {
-	g.balance -= g.cost
+	// What lies above the size was only a delay: the server's bucket was full meanwhile.
+	g.balance = min(g.balance, max(g.size, g.cost)) - g.cost
 	g.pending += g.cost
 	g.spent += g.cost
-	return charge{g, g.cost, g.spent}
+	g.calls++
+	return charge{g, g.cost, g.spent, g.calls}
 }
 
 // release ends a call's flight. An answer must still be accounted for: by observe, or by one of the next two.
@@ -154,17 +169,20 @@ func (g *gauge) observe(m *reading, c charge, f *flight) {
 	if g.shape == window {
 		g.observeReset(m, f, newest && level > g.seen)
 	}
-	if f.refused {
+	switch {
+	case f.refused:
 		g.balance += c.cost
-	} else if g.shape == timeBudget || g.shape == tokens && !fresh {
-		cost := max(g.seen-level, 0)
-		if g.shape == timeBudget {
-			if cost = m.cost; cost < 0 {
-				cost = now.Sub(f.sent).Seconds() * 1000
-			}
+	case g.shape == timeBudget:
+		cost := m.cost
+		if cost < 0 {
+			cost = now.Sub(f.sent).Seconds() * 1000
 		}
-		g.balance += c.cost - cost
+		if g.balance += c.cost - cost; g.samples == 0 {
+			cost = max(cost, firstHold) // one quick call says little about the rest
+		}
 		g.learn(cost)
+	case g.shape == tokens:
+		g.inferCost(m, c, f)
 	}
 	if newest || level < g.seen {
 		g.seen, g.heard, g.guessed = min(level, g.size), now, false
@@ -173,6 +191,9 @@ func (g *gauge) observe(m *reading, c charge, f *flight) {
 	switch g.shape {
 	case bucket:
 		upper++ // the report was rounded down
+		if !fresh {
+			g.shared = min(g.shared*fade+2*max(g.balance-level-1, 0), g.size)
+		}
 	case timeBudget:
 		upper = level // calls in flight may be held in it already
 	}
@@ -184,7 +205,7 @@ func (g *gauge) observe(m *reading, c charge, f *flight) {
 
 // observeReset narrows down the window's end. Each answer gives a time by which it is over.
 func (g *gauge) observeReset(m *reading, f *flight, refilled bool) {
-	end, earliest := f.landed.Add(m.reset), f.sent.Add(m.reset-rounding)
+	end, earliest := f.landed.Add(cmp.Or(m.reset, rounding)), f.sent.Add(m.reset-rounding)
 	if g.guessed || refilled || end.Before(g.end) || earliest.After(g.end) {
 		g.end = end
 	}
@@ -194,6 +215,20 @@ func (g *gauge) observeReset(m *reading, f *flight, refilled bool) {
 	}
 }
 
+// inferCost learns what calls cost from how far the balance fell between two of them.
+func (g *gauge) inferCost(m *reading, c charge, f *flight) {
+	switch last := g.last; {
+	case last.sent.IsZero(): // what is missing from a full bucket, unless that is too much for one call
+		g.learn(min(g.size-m.remaining, g.size/20))
+	case c.number > last.number:
+		before := min(last.remaining+g.rate*f.sent.Sub(last.sent).Seconds(), g.size)
+		g.learn(max(before-m.remaining, 0) / float64(c.number-last.number))
+	default:
+		return
+	}
+	g.last = sample{c.number, f.sent, m.remaining}
+}
+
 func (g *gauge) learn(cost float64) {
 	const least = 0.1 // a cost that was rounded down to nothing is not free
 	g.samples = min(g.samples+1, memory)
@@ -201,5 +236,4 @@ func (g *gauge) learn(cost float64) {
 		g.spread += (math.Abs(cost-g.cost) - g.spread) / float64(g.samples)
 	}
 	g.cost = max(g.cost+(cost-g.cost)/float64(g.samples), least)
-	g.hold += (cost - g.hold) / memory
 }

@@ -12,8 +12,9 @@ const (
 	maxGauges  = 32
 	maxRoutes  = 128
 	maxWaiting = 10_000
-	// scoutPatience is how long other calls wait for a scout's answer.
+	// While no scout has answered, four times as many go after each scoutPatience, and after scoutWaves everyone.
 	scoutPatience = 250 * time.Millisecond
+	scoutWaves    = 4
 	// strangerPatience is how long a route that has never answered waits for another route's limit.
 	strangerPatience = 2 * time.Second
 	// shutFor is how long a refusal that is too long to wait out keeps its route shut, before the server is asked again.
@@ -34,11 +35,12 @@ type lane struct {
 	// New calls wait until pausedUntil, because of pausedBy.
 	pausedUntil time.Time
 	pausedBy    *Refusal
-	// informed says that no scout is needed. While one is out, others wait until scoutUntil.
-	informed   bool
-	scoutUntil time.Time
-	lines      map[lineKey]*line
-	waiting    int
+	// informed says that no scout is needed. scouts counts those that have left since scoutedAt, and is zero once one has answered.
+	informed  bool
+	scouts    int
+	scoutedAt time.Time
+	lines     map[lineKey]*line
+	waiting   int
 	// changed is closed at the next landing, if anyone is listening.
 	changed chan struct{}
 }
@@ -204,13 +206,11 @@ func (l *lane) tryLocked(t *ticket, r *route, known bool, now, limit time.Time, 
 	if d.wait > 0 && (!known && d.wait > strangerPatience || ahead == 0 && now.Add(d.wait).After(limit)) {
 		d, scout = delay{}, true
 	}
-	switch {
-	case d.wait > 0 || ahead > 0:
+	if d.wait > 0 || ahead > 0 {
 		return d
-	case now.Before(l.scoutUntil) && !now.Add(scoutPatience).After(limit):
-		return delay{wait: l.scoutUntil.Sub(now)}
-	case scout:
-		l.informed, l.scoutUntil = true, now.Add(scoutPatience)
+	}
+	if wait := l.scoutLocked(scout, now, limit); wait > 0 {
+		return delay{wait: wait}
 	}
 	t.sent, t.blind, t.charges = now, !known && gauges[0] == nil, [maxReadings]charge{}
 	if t.blind {
@@ -225,6 +225,24 @@ func (l *lane) tryLocked(t *ticket, r *route, known bool, now, limit time.Time, 
 	return delay{}
 }
 
+// scoutLocked returns how long a call must wait for scouts. If it need not, it may become one.
+func (l *lane) scoutLocked(needed bool, now, limit time.Time) time.Duration {
+	if l.scouts > 0 {
+		if wave := now.Sub(l.scoutedAt) / scoutPatience; wave < scoutWaves {
+			if next := l.scoutedAt.Add((wave + 1) * scoutPatience); l.scouts >= 1<<(2*max(wave, 0)) && next.Add(scoutPatience).Before(limit) {
+				return next.Sub(now)
+			}
+			l.scouts++
+			return 0
+		}
+		l.scouts = 0
+	}
+	if needed {
+		l.informed, l.scouts, l.scoutedAt = true, 1, now
+	}
+	return 0
+}
+
 // land ends an attempt. rep is nil if no answer came that speaks for the route's limits.
 func (l *lane) land(t *ticket, rep *report, refusal *Refusal, pause time.Duration, shut bool, now time.Time) {
 	l.mu.Lock()
@@ -236,8 +254,8 @@ func (l *lane) land(t *ticket, rep *report, refusal *Refusal, pause time.Duratio
 		close(l.changed)
 		l.changed = nil
 	}
-	if !l.scoutUntil.IsZero() && !t.sent.Add(scoutPatience).Before(l.scoutUntil) {
-		l.scoutUntil = time.Time{}
+	if l.scouts > 0 && !t.sent.Before(l.scoutedAt) {
+		l.scouts = 0
 	}
 	for _, c := range &t.charges {
 		if c.gauge == nil {

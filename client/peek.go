@@ -32,7 +32,7 @@ func peek(resp *http.Response, req *http.Request) []byte {
 	document := hasSuffixFold(media, "/json") || hasSuffixFold(media, "+json") || hasSuffixFold(media, "xml")
 	var b *peeked
 	switch {
-	case !document && (!failed || strings.Contains(media, "stream") || strings.Contains(media, "json")): // ndjson and the like
+	case !document && (!failed || strings.Contains(media, "stream") || strings.HasSuffix(media, "ndjson") || strings.HasSuffix(media, "jsonl")):
 		return nil
 	case failed || suspect(resp.Header, req):
 		b = &peeked{rest: resp.Body}
