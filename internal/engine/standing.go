@@ -24,12 +24,11 @@ func (t *Ticket) Standing(worked time.Duration, st *reply.Standing) {
 		}
 	}
 	if c := count; c != nil {
-		st.Count = reply.Count{
-			Name: c.Limit.Name, Limit: c.Rule.Size, Remaining: max(0, c.Remaining),
-			Reset: c.Reset, More: c.Reset, Span: c.Rule.Span(c.Rule.Size, c.Level), Bucket: c.Rule.Shape == meter.Bucket,
-		}
+		n := &st.Count
+		n.Name, n.Limit, n.Remaining, n.Reset, n.More = c.Limit.Name, c.Rule.Size, max(0, c.Remaining), c.Reset, c.Reset
+		n.Span, n.Bucket = c.Rule.Span(c.Rule.Size, c.Level), c.Rule.Shape == meter.Bucket
 		if c.Verdict == meter.NotYet {
-			st.Count.More = c.Wait
+			n.More = c.Wait
 		}
 	}
 	if c := budget; c != nil {

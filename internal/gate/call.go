@@ -17,6 +17,7 @@ type call struct {
 	gate   *Gate
 	caller identity.Caller
 	ticket engine.Ticket
+	text   reply.Text
 	perCall
 }
 
@@ -152,10 +153,11 @@ func (c *call) answerPreflight(w http.ResponseWriter) (answered bool) {
 }
 
 // decorate adds Weir's own headers to the head of a reply.
-func (c *call) decorate(h http.Header, room *reply.Text, refused bool) {
-	standing := reply.Standing{Refused: refused}
+func (c *call) decorate(h http.Header, refused bool) {
+	var standing reply.Standing
+	standing.Refused = refused
 	c.ticket.Standing(c.worked, &standing)
-	c.policy.Style.SetLimits(h, &standing, room)
+	c.policy.Style.SetLimits(h, &standing, &c.text)
 	if cors := c.policy.Style.CORS; cors != nil {
 		cors.Allow(h, c.request.Header)
 	}
@@ -163,7 +165,7 @@ func (c *call) decorate(h http.Header, room *reply.Text, refused bool) {
 
 // refuse writes Weir's own answer.
 func (c *call) refuse(w http.ResponseWriter, f *reply.Refusal) {
-	c.decorate(w.Header(), new(reply.Text), true)
+	c.decorate(w.Header(), true)
 	c.policy.Style.Write(w, c.request, f)
 }
 

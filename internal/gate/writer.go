@@ -8,11 +8,13 @@ import (
 	"strings"
 
 	"github.com/weir/weir/internal/engine"
-	"github.com/weir/weir/internal/reply"
 	"github.com/weir/weir/internal/usage"
 )
 
-const costHeader = "Weir-Cost"
+const (
+	costHeader  = "Weir-Cost"
+	costTrailer = http.TrailerPrefix + costHeader
+)
 
 // A writer passes a reply to the caller, reading its cost and adding Weir's
 // headers. It is not pooled, so a handler that keeps it too long cannot reach
@@ -25,7 +27,8 @@ type writer struct {
 	gauge *gauge
 	// status is 0 until the head is written.
 	status int
-	room   reply.Text
+	// fields is how many the header had then. More at the end are trailers.
+	fields int
 }
 
 func (w *writer) Header() http.Header { return w.out.Header() }
@@ -52,6 +55,7 @@ func (w *writer) head(status int) {
 	}
 	if len(h) > 0 {
 		c.takeCost(h, costHeader)
+		c.takeCost(h, costTrailer)
 		if declared := h["Trailer"]; declared != nil {
 			undeclareCost(h, declared)
 		}
@@ -59,7 +63,8 @@ func (w *writer) head(status int) {
 	if w.gauge != nil {
 		w.gauge.headLocked(status, h)
 	}
-	c.decorate(h, &w.room, false)
+	c.decorate(h, false)
+	w.fields = len(h)
 }
 
 // takeCost records and strips what the upstream reports under a name in h.
@@ -117,9 +122,10 @@ func (w *writer) finish(end *ending) {
 		g.mu.Lock()
 		g.stopLocked(end)
 	}
-	h := w.out.Header()
-	c.takeCost(h, costHeader)
-	c.takeCost(h, http.TrailerPrefix+costHeader)
+	if h := w.out.Header(); len(h) != w.fields {
+		c.takeCost(h, costHeader)
+		c.takeCost(h, costTrailer)
+	}
 	if g != nil {
 		g.mu.Unlock()
 	}

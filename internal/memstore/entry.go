@@ -31,9 +31,8 @@ func (e *entry) loadLocked(r *meter.Rule, now meter.Instant) {
 	}
 }
 
-// tryLocked gives the charge its verdict, and spends nothing yet.
-func (e *entry) tryLocked(c *counter.Charge, now meter.Instant) {
-	e.loadLocked(c.Rule, now)
+// tryLocked gives a loaded charge its verdict, and spends nothing yet.
+func (e *entry) tryLocked(c *counter.Charge) {
 	e.next = e.state
 	c.Rule.Take(&e.next, e.now, c.Amount, &c.Outcome)
 	if !e.found && c.Verdict == meter.Fits && !e.shard.makeRoomLocked(e.now) {

@@ -33,6 +33,7 @@ type shard struct {
 	latest meter.Instant
 	// changed is set by a write and cleared by a snapshot.
 	changed bool
+	decided uint32
 
 	side       map[uint64]rare
 	used, most int

@@ -45,7 +45,8 @@ type binding struct {
 
 // New returns an empty store.
 func New(o Options) *Store {
-	s := &Store{clock: newClock(o.Now), tables: map[string]*table{}}
+	s := &Store{tables: map[string]*table{}}
+	s.clock.begin(o.Now)
 	var secret [16]byte
 	_, _ = rand.Read(secret[:]) // never fails
 	s.secret = [2]uint64{binary.LittleEndian.Uint64(secret[:]), binary.LittleEndian.Uint64(secret[8:])}
@@ -111,11 +112,22 @@ func (s *Store) hash(key string) uint64 {
 func (s *Store) AdmitOne(c *counter.Charge) {
 	var e entry
 	s.locate(c, &e)
-	now := s.clock.now(c.Rule)
-	e.shard.mu.Lock()
-	e.tryLocked(c, now)
+	sh := e.shard
+	now, lagging := s.clock.glance(c.Rule)
+	sh.mu.Lock()
+	e.loadLocked(c.Rule, now)
+	if lagging && !c.Rule.Unhurried(&e.state, e.now, c.Amount) {
+		e.now = sh.tickLocked(s.clock.steady())
+		e.state = c.Rule.Advance(e.state, e.now)
+	}
+	e.tryLocked(c)
 	e.finishLocked(c, true)
-	e.shard.mu.Unlock()
+	sh.decided++
+	tally := sh.decided%tallyEvery == 0
+	sh.mu.Unlock()
+	if tally && !lagging {
+		s.clock.tally()
+	}
 }
 
 // Admit implements [counter.Store].
@@ -138,7 +150,8 @@ func (s *Store) Admit(_ context.Context, charges []counter.Charge) {
 	}
 	admitted := true
 	for i := range charges {
-		entries[i].tryLocked(&charges[i], entries[i].now)
+		entries[i].loadLocked(charges[i].Rule, entries[i].now)
+		entries[i].tryLocked(&charges[i])
 		admitted = admitted && !charges[i].Blocks()
 	}
 	for i := range charges {

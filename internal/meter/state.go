@@ -97,17 +97,18 @@ func (r *Rule) Take(s *State, now Instant, cost int64, o *Outcome) {
 
 // Describe reports the balance of a state that has been advanced to now.
 func (r *Rule) Describe(s *State, now Instant, o *Outcome) {
+	*o = Outcome{}
 	switch r.Shape {
 	case Bucket:
-		*o = Outcome{Remaining: r.Size - s.owed.over(r.Per), Reset: duration(s.owed.over(r.count(s.Level))), Level: s.Level}
+		o.Remaining, o.Reset, o.Level = r.Size-s.owed.over(r.Per), duration(s.owed.over(r.count(s.Level))), s.Level
 	case Window:
 		end := s.At
 		if end == 0 {
 			end = r.WindowEnd(now)
 		}
-		*o = Outcome{Remaining: r.Size - int64(s.owed.lo), Reset: duration(int64(end - now)), Window: end}
+		o.Remaining, o.Reset, o.Window = r.Size-int64(s.owed.lo), duration(int64(end-now)), end
 	default:
-		*o = Outcome{Remaining: r.Size - int64(s.owed.lo)}
+		o.Remaining = r.Size - int64(s.owed.lo)
 	}
 }
 
@@ -148,6 +149,21 @@ func (r *Rule) Adopt(old *Rule, s State, now Instant) State {
 		s = r.Owing(units, product(part, r.Per).over(old.Per), s.At, s.Level)
 	}
 	return r.Advance(s, now)
+}
+
+// Unhurried reports whether taking cost from s, which has been advanced to now,
+// succeeds and leaves the same state at any time in the next second. It does for
+// a window that goes on that long, and for a plain bucket that is not full by then.
+func (r *Rule) Unhurried(s *State, now Instant, cost int64) bool {
+	switch {
+	case s.owed.plus(product(cost, r.Per)).exceeds(product(r.Size, r.Per)):
+		return false
+	case r.Shape == Bucket:
+		return r.Step == 0 && s.owed.exceeds(product(second, r.Count))
+	case r.Shape == Window:
+		return s.At > now+second
+	}
+	return true
 }
 
 // Idle reports whether an advanced state is as good as none, so that forgetting it changes nothing.

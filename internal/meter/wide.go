@@ -29,7 +29,7 @@ func (a wide) minus(b wide) wide {
 	return wide{hi, lo}
 }
 
-func (a wide) exceeds(b wide) bool { return a.minus(b) != wide{} }
+func (a wide) exceeds(b wide) bool { return a.hi > b.hi || a.hi == b.hi && a.lo > b.lo }
 
 // over divides, rounding up and stopping at the largest int64.
 func (a wide) over(d int64) int64 {

@@ -52,24 +52,33 @@ type Count struct {
 // Budget is a limit on time, in milliseconds. It is absent if Rate is 0.
 type Budget struct{ Rate, Remaining, Cost int64 }
 
-// Text is room for the values of one reply's limit headers, so that the usual
-// set takes no allocation of its own. It is used once.
+// Text is room for header values, allocated for many replies at once. What it
+// has handed out is never written again. It is not safe for concurrent use.
 type Text struct {
-	values [5]string
-	bytes  [80]byte
-}
-
-// setter writes header values that point into a Text, and past it when it is full.
-type setter struct {
-	h      http.Header
 	values []string
 	bytes  []byte
+}
+
+// setter writes header values that point into a Text.
+type setter struct {
+	h http.Header
+	*Text
+}
+
+// renew makes sure of room for the usual reply. A larger one grows the slices by itself.
+func (t *Text) renew() {
+	if cap(t.values)-len(t.values) < 8 {
+		t.values = make([]string, 0, 127)
+	}
+	if cap(t.bytes)-len(t.bytes) < 160 {
+		t.bytes = make([]byte, 0, 2048)
+	}
 }
 
 // set ends the value that began at from.
 func (s *setter) set(name string, from int) {
 	n := len(s.values)
-	s.values = append(s.values, unsafe.String(&s.bytes[from], len(s.bytes)-from)) // those bytes are never written again
+	s.values = append(s.values, unsafe.String(&s.bytes[from], len(s.bytes)-from))
 	s.h[name] = s.values[n : n+1 : n+1]
 }
 
@@ -106,7 +115,8 @@ func (y *Style) SetLimits(h http.Header, st *Standing, room *Text) {
 	if !y.IETF && !y.XRateLimit {
 		return
 	}
-	s := setter{h, room.values[:0], room.bytes[:0]}
+	room.renew()
+	s := setter{h, room}
 	if c := &st.Count; c.Name != "" && claimCount(h, c.Remaining, st.Refused) {
 		if y.XRateLimit {
 			s.number(xLimit, c.Limit)
