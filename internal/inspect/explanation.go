@@ -34,12 +34,11 @@ type Explanation struct {
 
 // A Match is a route that the request matches.
 type Match struct {
-	Name    string            `json:"name"`
-	Match   string            `json:"match"`
-	Query   map[string]string `json:"query,omitempty"`
-	Line    int               `json:"line"`
-	Applied bool              `json:"applied"`
-	Why     string            `json:"why"`
+	Name string `json:"name"`
+	policy.Written
+	Line    int    `json:"line"`
+	Applied bool   `json:"applied"`
+	Why     string `json:"why"`
 }
 
 // An Attribute is a fact that the request's routes need.
@@ -89,7 +88,7 @@ func Explain(p *policy.Policy, q Request) (*Explanation, error) {
 	}
 	for _, reason := range p.Explain(r) {
 		route := reason.Route
-		e.Routes = append(e.Routes, Match{route.Name, route.Match, route.Query, route.Line, reason.Applied, reason.Why})
+		e.Routes = append(e.Routes, Match{route.Name, route.Written, route.Line, reason.Applied, reason.Why})
 	}
 	plan, refusal := p.Match(r)
 	if refusal != nil {
@@ -204,7 +203,7 @@ func (e *Explanation) Print(w io.Writer) error {
 	}
 	for i, m := range e.Routes {
 		heading(i, "Routes")
-		out.row(fmt.Sprint("line ", m.Line), title(m.Name, m.Match, m.Query), m.Why)
+		out.row(fmt.Sprint("line ", m.Line), title(m.Name, m.Written), m.Why)
 	}
 	for i, a := range e.Attributes {
 		heading(i, "Attributes")

@@ -84,7 +84,9 @@ func TestRegistryShowsThePostureInForceOnEachRoute(t *testing.T) {
 }
 
 func TestRegistryHoldsNoSecret(t *testing.T) {
-	g := NewRegistry(load(t, sample))
+	t.Setenv("HOOK", "hunter2")
+	g := NewRegistry(load(t, sample+"  - {match: /hooks/${HOOK}, query: {token: ${HOOK}}, limits: [flood], cost: {requests: 99}}\n"))
+	wantParts(t, printed(t, g), "/hooks/${HOOK}?token=${HOOK} (line 22)", "1 warning")
 	data, err := json.Marshal(g)
 	if err != nil || strings.Contains(string(data)+printed(t, g), "hunter2") {
 		t.Errorf("%s, %v", data, err)

@@ -3,7 +3,8 @@ package inspect
 import (
 	"cmp"
 	"fmt"
-	"net/url"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/weir/weir/internal/meter"
@@ -122,15 +123,12 @@ func per(attributes []string) string {
 }
 
 // title names a route, as in "login: /cmd?cmd=login".
-func title(name, match string, query map[string]string) string {
-	text, values := match, url.Values{}
-	for key, value := range query {
-		values.Set(key, value)
+func title(name string, w policy.Written) string {
+	text, joint := w.Match, "?"
+	for _, key := range slices.Sorted(maps.Keys(w.Query)) {
+		text, joint = text+joint+key+"="+w.Query[key], "&"
 	}
-	if len(values) > 0 {
-		text += "?" + values.Encode()
-	}
-	if name != match {
+	if name != w.Match {
 		text = name + ": " + text
 	}
 	return text

@@ -41,11 +41,10 @@ type Limit struct {
 
 // A Route is what every request that matches one route meets, with what wider routes add to it.
 type Route struct {
-	Name  string            `json:"name"`
-	Match string            `json:"match"`
-	Query map[string]string `json:"query,omitempty"`
-	Line  int               `json:"line"`
-	Final bool              `json:"final,omitempty"`
+	Name string `json:"name"`
+	policy.Written
+	Line  int  `json:"line"`
+	Final bool `json:"final,omitempty"`
 	Settings
 	Limits []Charge `json:"limits"`
 }
@@ -84,7 +83,7 @@ func NewRegistry(p *policy.Policy) *Registry {
 	}
 	for _, r := range p.Routes {
 		plan := p.PlanOf(p.Covering(r)...)
-		entry := Route{Name: r.Name, Match: r.Match, Query: r.Query, Line: r.Line, Final: r.Final, Settings: settings(plan), Limits: []Charge{}}
+		entry := Route{Name: r.Name, Written: r.Written, Line: r.Line, Final: r.Final, Settings: settings(plan), Limits: []Charge{}}
 		for _, l := range plan.Limits {
 			c := charge(l, "")
 			for _, a := range l.Limit.Per {
@@ -117,7 +116,7 @@ func (g *Registry) Print(w io.Writer) error {
 		if r.Final {
 			notes = append(notes, "final")
 		}
-		out.linef("%s  (%s)", title(r.Name, r.Match, r.Query), strings.Join(append([]string{fmt.Sprint("line ", r.Line)}, notes...), ", "))
+		out.linef("%s  (%s)", title(r.Name, r.Written), strings.Join(append([]string{fmt.Sprint("line ", r.Line)}, notes...), ", "))
 		for _, c := range r.Limits {
 			notes := c.notes()
 			if len(c.Unsupplied) > 0 {

@@ -70,7 +70,7 @@ func TestDefaults(t *testing.T) {
 		p.Admin == nil && p.TLS == nil && p.Upstream == nil && p.Capacity == nil && p.JWT == nil, true,
 		len(p.TrustedProxies)+len(p.Warnings), 0,
 		[]any{l.Unit, l.Rule.Size, l.Hold, l.OnMissing, l.MaxKeys}, []any{UnitRequests, int64(30), int64(1), MissingIP, 2_000_000},
-		*p.Routes[0], Route{Name: "/", Match: "/", Line: 2, Limits: []*Limit{l}},
+		*p.Routes[0], Route{Name: "/", Match: "/", Written: Written{Match: "/"}, Line: 2, Limits: []*Limit{l}},
 		p.Attribute("TIER").Index, AttrTier,
 		p.Limit("b") == nil && p.Attribute("b") == nil, true,
 	)

@@ -15,7 +15,7 @@ import (
 const maxFaults = 20
 
 // A Problem is a fault or a warning, at its place in the file. Its message
-// holds no token, no URL and nothing read from the environment.
+// holds no token and no URL, and quotes a variable as ${NAME}.
 type Problem struct {
 	File string `json:"file,omitempty"`
 	// Line is 0 for a problem of the whole file.

@@ -16,15 +16,17 @@ import (
 // A Route says which requests pay which limits. A setting that the file leaves
 // out has its zero value, so that a later route can supply it.
 type Route struct {
-	// Name is the file's name for it, or else its Match.
+	// Name is the file's name for it, or else its Written.Match.
 	Name string
 	// Index is its place in Policy.Routes, and Line its place in the file.
 	Index, Line int
-	// Match is the pattern as written, which route.Parse accepts.
+	// Match is the pattern, which route.Parse accepts.
 	Match string
 	// Query lists the values that the request's query must have.
 	Query map[string]string
-	Final bool
+	// Written is what to show people, since a variable may hold a secret, as in a webhook's path.
+	Written Written
+	Final   bool
 
 	Limits []*Limit
 	// Costs is keyed by unit.
@@ -41,6 +43,12 @@ type Route struct {
 	Scopes      []string
 	Idempotency *Idempotency
 	Runs        bool
+}
+
+// Written is a route's pattern and query as the file has them, with each ${NAME} left in place.
+type Written struct {
+	Match string            `json:"match"`
+	Query map[string]string `json:"query,omitempty"`
 }
 
 // A Cost says what a call really costs in one unit. At most one of JSON and
@@ -88,8 +96,8 @@ func (d *decoder) routes(top *mapping) {
 			name.failf("is already used on line %d", first)
 		}
 		names[r.Name] = r.Line
-		r.Name = cmp.Or(r.Name, r.Match)
 		d.pattern(r, match)
+		r.Name = cmp.Or(r.Name, r.Written.Match)
 		d.route(r, m, units)
 		m.close()
 		p.Routes = append(p.Routes, r)
@@ -100,8 +108,9 @@ func (d *decoder) pattern(r *Route, match *value) {
 	if r.Match == "" {
 		return
 	}
+	r.Written.Match = strings.TrimSpace(match.written())
 	pattern, err := route.Parse(r.Match)
-	if err != nil && strings.Contains(match.written(), "${") {
+	if err != nil && r.Written.Match != r.Match {
 		match.failf("with its variables filled in, it is not a pattern: [METHOD ][host]/path")
 	} else if err != nil {
 		match.failf("%.300v", err)
@@ -114,9 +123,10 @@ func (d *decoder) pattern(r *Route, match *value) {
 func (d *decoder) route(r *Route, m *mapping, units map[string]bool) {
 	for _, v := range m.get("query").entries() {
 		if r.Query == nil {
-			r.Query = map[string]string{}
+			r.Query, r.Written.Query = map[string]string{}, map[string]string{}
 		}
 		r.Query[v.key], _ = v.scalar()
+		r.Written.Query[v.key] = v.written()
 	}
 	r.Final = m.get("final").boolean(false)
 	r.Limits = m.need("limits", "the names of the limits that it pays, or [] for none").limits()
