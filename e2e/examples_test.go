@@ -1,9 +1,9 @@
 package e2e
 
 import (
-	"io"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httputil"
 	"os"
 	"path/filepath"
 	"strings"
@@ -44,12 +44,10 @@ func (c exampleCall) make(t *testing.T, w *testbed.Weir, times int) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		var got strings.Builder
-		reply.Header.Write(&got)
-		io.Copy(&got, reply.Body)
+		got, err := httputil.DumpResponse(reply, true)
 		reply.Body.Close()
-		if reply.StatusCode != c.status || !strings.Contains(got.String(), c.text) {
-			t.Fatalf("%s: want %d with %q, got %d:\n%s", c.target, c.status, c.text, reply.StatusCode, &got)
+		if err != nil || reply.StatusCode != c.status || !strings.Contains(string(got), c.text) {
+			t.Fatalf("%s: want %d with %q, got %d:\n%s", c.target, c.status, c.text, reply.StatusCode, got)
 		}
 	}
 }
