@@ -13,9 +13,10 @@ import (
 	"github.com/weir/weir/internal/records"
 )
 
+// The test of expiry is a subtraction, here and in sumBytes, so that no plan walks the index of expiries.
 var findCalls = &bulk{columns: "b", text: `
 	SELECT id, CASE WHEN state = 1 AND lease_until <= {now} THEN 4 ELSE state END, fence, parts, cancelled, head
-	FROM calls WHERE id {listed} AND expires_at > {now}`}
+	FROM calls WHERE id {listed} AND expires_at - {now} > 0`}
 
 func (s *store) FindCalls(ctx context.Context, ids []records.CallID) ([]records.Call, error) {
 	if err := s.ready(ctx); err != nil {
@@ -73,7 +74,7 @@ var (
 		ON CONFLICT (account, expires_at) DO UPDATE SET bytes = call_bytes.bytes + excluded.bytes`}
 	sumBytes = &bulk{columns: "b", text: `
 		SELECT account, CAST(sum(bytes) AS BIGINT), min(expires_at) - {now} FROM call_bytes
-		WHERE account {listed} AND expires_at > {now} GROUP BY account`}
+		WHERE account {listed} AND expires_at - {now} > 0 GROUP BY account`}
 	deleteCalls = &bulk{columns: "b", text: `DELETE FROM calls WHERE id {listed}`}
 )
 

@@ -51,7 +51,7 @@ func (s *store) SweepCalls(ctx context.Context) (swept int, err error) {
 func (s *store) lapsed() string { return `state = 1 AND lease_until <= ` + s.now }
 
 func (s *store) unknownKey() string {
-	return `route <> '' AND expires_at > ` + s.now + ` AND (state = 3 OR ` + s.lapsed() + `)`
+	return `route <> '' AND expires_at - ` + s.now + ` > 0 AND (state = 3 OR ` + s.lapsed() + `)`
 }
 
 // updateCall returns ErrNotFound if the call does not meet the condition.
