@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"math/rand/v2"
+	"sync"
 	"time"
 
 	"github.com/weir/weir/internal/counter"
@@ -30,6 +31,8 @@ func (e *Engine) Admit(ctx context.Context, t *Ticket) *reply.Refusal {
 	return nil
 }
 
+var singles = sync.Pool{New: func() any { return new(Ticket) }}
+
 // AdmitOne is Override and Admit for a charge that needs no settlement, where there is no Ticket to hand.
 func (e *Engine) AdmitOne(ctx context.Context, c *counter.Charge) *reply.Refusal {
 	if blocked := e.Override(c); blocked != nil {
@@ -42,12 +45,16 @@ func (e *Engine) AdmitOne(ctx context.Context, c *counter.Charge) *reply.Refusal
 			return e.refuse(c)
 		}
 	}
-	t := Ticket{Charges: []counter.Charge{*c}, Terms: []Term{{Posture: c.Limit.OnFailure, Fixed: true}}}
+	t := singles.Get().(*Ticket)
+	defer singles.Put(t)
+	t.Reset()
+	single, _ := t.Append(c.Limit, c.Limit.OnFailure)
+	*single = *c
 	decide := e.Admit
 	if e.shared == nil {
 		decide = e.resolve
 	}
-	refusal := decide(ctx, &t)
+	refusal := decide(ctx, t)
 	c.Outcome, c.Taken = t.Charges[0].Outcome, t.Charges[0].Taken
 	return refusal
 }

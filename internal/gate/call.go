@@ -34,6 +34,8 @@ type perCall struct {
 	slot slot
 	// worked is the time that the upstream has spent, as of the reply's head and again at its end.
 	worked time.Duration
+	// reported is set once the upstream has reported a cost.
+	reported bool
 	// kept is set by whoever goes on using the call after its handler returns.
 	kept bool
 }

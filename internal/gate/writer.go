@@ -72,6 +72,7 @@ func (c *call) takeCost(h http.Header, name string) {
 	if values, ok := h[name]; ok {
 		usage.ParseHeader(values, c.ticket.Report)
 		delete(h, name)
+		c.reported = true
 	}
 }
 
@@ -132,7 +133,7 @@ func (w *writer) finish(end *ending) {
 	c.slot.release(c.worked, w.status, *end)
 	if end.unsent {
 		c.refund()
-	} else {
+	} else if g != nil || c.reported {
 		c.gate.engine.Settle(&c.ticket, engine.Ending{Worked: c.worked, Cut: end.cut, Failed: g != nil && g.failed})
 	}
 	if g != nil {

@@ -25,7 +25,7 @@ const (
 var ErrNewer = errors.New("a newer version of Weir wrote it")
 
 type savedHead struct {
-	Secret       [2]uint64
+	Secret       uint64
 	Steady, Wall int64
 }
 

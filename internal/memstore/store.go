@@ -10,9 +10,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-	"unsafe"
 
-	"github.com/dchest/siphash"
+	"github.com/zeebo/xxh3"
 
 	"github.com/weir/weir/internal/counter"
 	"github.com/weir/weir/internal/meter"
@@ -28,7 +27,7 @@ type Options struct {
 // A Store is a [counter.Store] in memory. It starts no goroutine: its owner
 // calls [Store.Sweep] now and then.
 type Store struct {
-	secret [2]uint64
+	secret uint64
 	clock  clock
 	// bound finds a configured limit's table with no lock, by the limit's index.
 	bound atomic.Pointer[[]binding]
@@ -47,9 +46,9 @@ type binding struct {
 func New(o Options) *Store {
 	s := &Store{tables: map[string]*table{}}
 	s.clock.begin(o.Now)
-	var secret [16]byte
+	var secret [8]byte
 	_, _ = rand.Read(secret[:]) // never fails
-	s.secret = [2]uint64{binary.LittleEndian.Uint64(secret[:]), binary.LittleEndian.Uint64(secret[8:])}
+	s.secret = binary.LittleEndian.Uint64(secret[:])
 	s.bound.Store(new([]binding))
 	return s
 }
@@ -105,7 +104,7 @@ func (s *Store) locate(c *counter.Charge, e *entry) {
 
 // hash is never 0, which marks an empty slot.
 func (s *Store) hash(key string) uint64 {
-	return max(1, siphash.Hash(s.secret[0], s.secret[1], unsafe.Slice(unsafe.StringData(key), len(key))))
+	return max(1, xxh3.HashStringSeed(key, s.secret))
 }
 
 // AdmitOne is Admit for a single charge.

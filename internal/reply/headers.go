@@ -57,6 +57,9 @@ type Budget struct{ Rate, Remaining, Cost int64 }
 type Text struct {
 	values []string
 	bytes  []byte
+	// limit is the last X-RateLimit-Limit, which seldom changes, and limitText its digits.
+	limit     int64
+	limitText string
 }
 
 // setter writes header values that point into a Text.
@@ -75,11 +78,15 @@ func (t *Text) renew() {
 	}
 }
 
+func (s *setter) put(name, value string) {
+	n := len(s.values)
+	s.values = append(s.values, value)
+	s.h[name] = s.values[n : n+1 : n+1]
+}
+
 // set ends the value that began at from.
 func (s *setter) set(name string, from int) {
-	n := len(s.values)
-	s.values = append(s.values, unsafe.String(&s.bytes[from], len(s.bytes)-from))
-	s.h[name] = s.values[n : n+1 : n+1]
+	s.put(name, unsafe.String(&s.bytes[from], len(s.bytes)-from))
 }
 
 func (s *setter) number(name string, n int64) {
@@ -119,7 +126,10 @@ func (y *Style) SetLimits(h http.Header, st *Standing, room *Text) {
 	s := setter{h, room}
 	if c := &st.Count; c.Name != "" && claimCount(h, c.Remaining, st.Refused) {
 		if y.XRateLimit {
-			s.number(xLimit, c.Limit)
+			if s.limit != c.Limit || s.limitText == "" {
+				s.limit, s.limitText = c.Limit, strconv.FormatInt(c.Limit, 10)
+			}
+			s.put(xLimit, s.limitText)
 			s.number(xRemaining, c.Remaining)
 			s.number(xReset, Seconds(c.Reset))
 		}
