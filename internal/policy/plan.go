@@ -49,6 +49,8 @@ type Plan struct {
 	rules []route.Rule
 	// final says that a route ended the matching, and ambiguous that the routes have no strictest reading.
 	final, ambiguous bool
+	// loophole says that only respellings matched, and that they ask for nothing.
+	loophole bool
 	// wildcards lists, for each wildcard that an attribute reads, the patterns that have a say in it.
 	wildcards map[string][]*route.Pattern
 }
@@ -115,18 +117,21 @@ func (p *Policy) merge(hits []route.Hit, preflight bool) *Plan {
 	pl.mergeLimits()
 	if !preflight {
 		pl.listAttributes(p)
+		pl.loophole = len(pl.Limits) == 0 && pl.Auth == "" && !slices.Contains(pl.Exact, true)
 	}
 	return pl
 }
 
 // deciders returns the routes that have a say in a setting: those that set it,
-// up to the first exact one. It reports whether there was such a one.
+// up to the first exact one. settled says that no reading of the request leaves
+// the setting at its default, as one would that stopped at a respelled final route.
 func (pl *Plan) deciders(sets func(*Route) bool) (routes []*Route, settled bool) {
+	mayStop := false
 	for i, r := range pl.Routes {
-		if sets(r) {
-			if routes = append(routes, r); pl.Exact[i] {
-				return routes, true
-			}
+		if !sets(r) {
+			mayStop = mayStop || r.Final
+		} else if routes = append(routes, r); pl.Exact[i] {
+			return routes, !mayStop
 		}
 	}
 	return routes, false
@@ -183,9 +188,9 @@ func (pl *Plan) mergeDuties() {
 
 func (pl *Plan) mergeLimits() {
 	at := map[*Limit]int{}
-	// certain holds the limits that apply however the request is read.
-	certain := map[*Limit]bool{}
-	for i, r := range pl.Routes {
+	// uncosted holds the limits that some route names without giving their cost.
+	uncosted := map[*Limit]bool{}
+	for _, r := range pl.Routes {
 		for _, l := range r.Limits {
 			if pl.Preflight && (l.Unit != UnitRequests || len(l.Per) != 1 || l.Per[0].Index != AttrIP) {
 				continue
@@ -197,7 +202,9 @@ func (pl *Plan) mergeLimits() {
 			if r.FailClosed || pl.Auth == AuthKey {
 				pl.Limits[at[l]].Posture = Closed
 			}
-			certain[l] = certain[l] || pl.Exact[i]
+			if _, ok := r.Costs[l.Unit]; !ok {
+				uncosted[l] = true
+			}
 		}
 	}
 	if pl.Preflight {
@@ -216,7 +223,7 @@ func (pl *Plan) mergeLimits() {
 			c.routes, c.settled = pl.deciders(func(r *Route) bool { _, ok := r.Costs[l.Limit.Unit]; return ok })
 			byUnit[l.Limit.Unit] = c
 		}
-		if !l.chooseCost(c.routes, certain[l.Limit] && !c.settled) {
+		if !l.chooseCost(c.routes, uncosted[l.Limit] && !c.settled) {
 			pl.ambiguous = true
 		}
 	}
@@ -241,7 +248,7 @@ func (l *PlanLimit) chooseCost(routes []*Route, orNone bool) bool {
 		l.HasCost = true
 		return fixed <= l.Limit.Hold
 	}
-	if len(routes) > 0 && (!orNone || fixed >= l.Limit.Hold && l.Limit.Unit != UnitTime) {
+	if len(routes) > 0 && (!orNone || fixed >= l.Limit.Hold) {
 		l.Cost, l.HasCost = Cost{Fixed: fixed}, true
 	}
 	return true

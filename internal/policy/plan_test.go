@@ -125,17 +125,24 @@ routes:
   - {match: /c/chat, limits: [], cost: {tokens: openai}}
   - {match: /c/, limits: [tokens], cost: {tokens: 500}}
   - {match: /d/cheap, limits: [tokens], cost: {tokens: 1}}
+  - {match: /f/last, limits: [tokens], final: true}
+  - {match: /f/, limits: [], cost: {tokens: 1}, priority: critical}
+  - {match: /cmd, query: {cmd: ping}, limits: []}
 `, map[string]string{
-		"GET /a/cheap":  "tokens=1:closed key [a]",
-		"GET /a/CHEAP":  "tokens=50:closed background key [a] keyed",
-		"GET /a/dear/":  "tokens=900:closed background key [a] keyed",
-		"GET /a/chat/":  "tokens=openai:closed background key [a] keyed",
-		"GET /b/cheap":  "tokens=1",
-		"GET /b/cheap/": "tokens",
-		"GET /c/chat":   "tokens=openai",
-		"GET /c/chat/":  "invalid_request",
-		"GET /d/cheap/": "tokens=1",
-		"GET /e":        "no_route",
+		"GET /f/last":                  "tokens",
+		"GET /f/LAST":                  "tokens",
+		"GET /cmd?cmd=ping":            "",
+		"GET /cmd?cmd=ping&cmd=export": "no_route",
+		"GET /a/cheap":                 "tokens=1:closed key [a]",
+		"GET /a/CHEAP":                 "tokens=50:closed background key [a] keyed",
+		"GET /a/dear/":                 "tokens=900:closed background key [a] keyed",
+		"GET /a/chat/":                 "tokens=openai:closed background key [a] keyed",
+		"GET /b/cheap":                 "tokens=1",
+		"GET /b/cheap/":                "tokens",
+		"GET /c/chat":                  "tokens=openai",
+		"GET /c/chat/":                 "invalid_request",
+		"GET /d/cheap/":                "tokens=1",
+		"GET /e":                       "no_route",
 	})
 }
 
@@ -168,6 +175,7 @@ routes:
 		"GET 192.0.2.1/health/":         "no_route",
 	})
 	checkPlans(t, "other_hosts: allow"+routes, map[string]string{"GET 192.0.2.1/v1/a": "all"})
+	checkPlans(t, "routes: [{match: www.example.com/, limits: []}]", map[string]string{"GET WWW.example.com:81/": ""})
 
 	r := planRequest("GET test.example.com:81/")
 	r = r.WithContext(context.WithValue(r.Context(), http.LocalAddrContextKey, &net.TCPAddr{Port: 81}))

@@ -74,6 +74,9 @@ func (p *Policy) Match(r *http.Request) (*Plan, *reply.Refusal) {
 	if !hostNamed && !plan.final && !p.OtherHosts {
 		return nil, &reply.Refusal{Code: reply.NoRoute, Detail: "No route names this host."}
 	}
+	if plan.loophole && !p.plans.exactButForHost(r) {
+		return nil, &reply.Refusal{Code: reply.NoRoute, Detail: "No route matches this request as it is spelled."}
+	}
 	if plan.ambiguous {
 		return nil, reply.Invalid("This spelling of the request could mean routes that differ in credential or cost. Spell it as the API documents it.")
 	}
@@ -108,6 +111,14 @@ func (pl *planner) match(hits []route.Hit, r *http.Request) (_ []route.Hit, pref
 	}
 	hits, hostNamed, err = pl.index.Match(hits, &q)
 	return hits, preflight, hostNamed, err
+}
+
+// exactButForHost reports whether r would match some route exactly if its host had no port, capital or trailing dot.
+func (pl *planner) exactButForHost(r *http.Request) bool {
+	plain := *r
+	plain.Host, _ = route.SplitHost(r.Host)
+	hits, _, _, _ := pl.match(nil, &plain)
+	return slices.ContainsFunc(hits, route.Hit.Exact)
 }
 
 func (pl *planner) arrivedOn(r *http.Request, port string) bool {
