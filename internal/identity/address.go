@@ -1,6 +1,7 @@
 package identity
 
 import (
+	"encoding/binary"
 	"net/http"
 	"net/netip"
 	"slices"
@@ -23,6 +24,16 @@ var (
 // first address that is not. It stops short of an entry that is no address, so
 // such a request counts under the proxy that passed it on.
 func ClientIP(p *policy.Policy, r *http.Request) (ip string, trusted bool) {
+	if len(p.TrustedProxies) == 0 {
+		// The server wrote RemoteAddr, so an IPv4 address in it needs only its port cut off.
+		peer, i := r.RemoteAddr, 0
+		for i < len(peer) && peer[i]-'.' <= '9'-'.' {
+			i++
+		}
+		if i >= len("1.1.1.1") && i < len(peer) && peer[i] == ':' {
+			return peer[:i], false
+		}
+	}
 	addr, text := parseAddress(r.RemoteAddr)
 	if !addr.IsValid() {
 		if r.RemoteAddr != "@" {
@@ -119,12 +130,11 @@ func parseAddress(s string) (addr netip.Addr, text string) {
 }
 
 // parseIPv4 reads a canonical IPv4 address that ends s or stands before a colon,
-// and returns its length or 0. It runs for every request, in a third of the time
-// of netip.ParseAddrPort.
+// and returns its length or 0. Unlike netip, it shows that the text can be the key as it is.
 func parseIPv4(s string) (netip.Addr, int) {
-	var b [4]byte
+	var all uint
 	i := 0
-	for part := range b {
+	for part := range 4 {
 		if i >= len(s) || s[i]-'0' > 9 {
 			return netip.Addr{}, 0
 		}
@@ -135,7 +145,7 @@ func parseIPv4(s string) (netip.Addr, int) {
 		if n > 255 {
 			return netip.Addr{}, 0
 		}
-		if b[part] = byte(n); part < 3 {
+		if all = all<<8 | n; part < 3 {
 			if i >= len(s) || s[i] != '.' {
 				return netip.Addr{}, 0
 			}
@@ -145,6 +155,8 @@ func parseIPv4(s string) (netip.Addr, int) {
 	if i < len(s) && s[i] != ':' {
 		return netip.Addr{}, 0
 	}
+	var b [4]byte
+	binary.BigEndian.PutUint32(b[:], uint32(all))
 	return netip.AddrFrom4(b), i
 }
 

@@ -92,6 +92,18 @@ func TestClientAddress(t *testing.T) {
 	}
 }
 
+func TestWithoutTrustedProxiesThePeerIsTheCaller(t *testing.T) {
+	for peer, want := range map[string]string{
+		"127.0.0.1:80": "127.0.0.1", "192.0.2.1": "192.0.2.1", "[::ffff:192.0.2.1]:80": "192.0.2.1", "2001:db8::1": "2001:db8::/64", "pipe": "unknown",
+	} {
+		r := request("/", "", "X-Forwarded-For: 203.0.113.7")
+		r.RemoteAddr = peer
+		if got, trusted := ClientIP(new(policy.Policy), r); got != want || trusted {
+			t.Errorf("%s: %s, %v, want %s", peer, got, trusted, want)
+		}
+	}
+}
+
 func TestAttributesOutsideTheBody(t *testing.T) {
 	for _, c := range []struct{ source, target, headers, want string }{
 		{"{header: x-a}", "/", "X-A: Ann", "Ann"},
@@ -324,7 +336,9 @@ func BenchmarkIdentify(b *testing.B) {
 	} {
 		p := policyWith(b, c.source, "")
 		r, plan := request("/", c.body, "X-A: ann", "X-Forwarded-For: 203.0.113.7", "Content-Type: application/json"), p.PlanOf(p.Routes[1])
-		r.RemoteAddr = c.peer
+		if r.RemoteAddr = c.peer; name != "forwarded" {
+			p.TrustedProxies = nil
+		}
 		b.Run(name, func(b *testing.B) {
 			var caller Caller
 			for b.Loop() {

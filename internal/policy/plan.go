@@ -140,7 +140,7 @@ func (pl *Plan) deciders(sets func(*Route) bool) (routes []*Route, settled bool)
 func (pl *Plan) chooseName() {
 	best := -1
 	for _, r := range pl.Routes {
-		if r.Name != r.Match {
+		if r.Name != r.Written.Match {
 			pl.Name = r.Name
 			return
 		}

@@ -146,6 +146,15 @@ routes:
 	})
 }
 
+func TestPolicyForEverythingStillReadsTheRequest(t *testing.T) {
+	checkPlans(t, "routes: [{match: /, limits: [all, ip], final: true}, {match: /, limits: [tokens]}]", map[string]string{
+		"GET /a":      "all ip",
+		"GET //a":     "all ip",
+		"GET /a/../b": "invalid_request",
+		"OPTIONS /a Origin:https://app.example Access-Control-Request-Method:GET": "ip preflight",
+	})
+}
+
 func TestHostsThatNoRouteNamesAreRefused(t *testing.T) {
 	routes := `
 routes:

@@ -24,6 +24,8 @@ const (
 type planner struct {
 	rules []route.Rule
 	index *route.Index
+	// only is the plan of every ordinary request, in a policy whose routes all match everything.
+	only *Plan
 	// overridable says that some route would match a POST only through a method override.
 	overridable  bool
 	listenPort   string
@@ -54,6 +56,9 @@ func (p *Policy) compile() {
 		}
 	}
 	p.plans = pl
+	if len(p.Routes) > 0 && !slices.ContainsFunc(p.Routes, func(r *Route) bool { return r.Match != "/" || len(r.Query) > 0 }) {
+		pl.only = p.PlanOf(p.Routes...)
+	}
 }
 
 // ProxyHeaders names the headers that hold attributes and are believed only from a trusted proxy.
@@ -62,6 +67,9 @@ func (p *Policy) ProxyHeaders() []string { return p.plans.proxyHeaders }
 // Match returns the plan for a request. A CORS preflight is matched by the method
 // that it asks about. A plain path whose plan has been seen before costs no allocation.
 func (p *Policy) Match(r *http.Request) (*Plan, *reply.Refusal) {
+	if only := p.plans.only; only != nil && r.Method != http.MethodOptions && route.IsPlain(r.URL) {
+		return only, nil
+	}
 	var room [8]route.Hit
 	hits, preflight, hostNamed, err := p.plans.match(room[:0], r)
 	if err != nil {

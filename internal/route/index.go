@@ -118,7 +118,7 @@ func (x *Index) Match(hits []Hit, r *Request) (_ []Hit, hostNamed bool, err erro
 	if r.Host != "" {
 		host = x.hosts[r.Host]
 	}
-	if isPlain(r.URL) {
+	if IsPlain(r.URL) {
 		var room [4]place
 		places := x.anyHost.walk(room[:0], r.URL.Path, false)
 		if host != nil {

@@ -200,8 +200,8 @@ var classes = func() (table [256]uint8) {
 	return table
 }()
 
-// isPlain reports whether u's path is its own only reading, and holds no escape.
-func isPlain(u *url.URL) bool {
+// IsPlain reports whether u's path is its own only reading, and holds no escape.
+func IsPlain(u *url.URL) bool {
 	path := u.Path
 	if path == "" || path[0] != '/' || path[len(path)-1] == '.' || u.RawPath != "" && u.RawPath != path {
 		return false

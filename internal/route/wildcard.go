@@ -10,7 +10,7 @@ import (
 // shortest is taken, so that a suffix buys no new identity. Where they differ
 // otherwise, ok is false.
 func (p *Pattern) Value(name string, u *url.URL) (value string, ok bool) {
-	if isPlain(u) {
+	if IsPlain(u) {
 		return p.valueIn(name, u.Path), true
 	}
 	path, err := escapedPath(u)
