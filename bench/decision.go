@@ -27,7 +27,9 @@ const (
 
 var (
 	ampleBucket = weir.Limit{Name: "calls", Per: []string{"user"}, Rate: "1/1m", Burst: strconv.Itoa(allowance), OnFailure: weir.Closed}
-	ampleWindow = weir.Limit{Name: "calls", Per: []string{"user"}, Window: "30000000/1h", OnFailure: weir.Closed}
+	// fullBucket is Weir's slow case: a bucket that has refilled needs a fresh reading of the clock.
+	fullBucket  = weir.Limit{Name: "calls", Per: []string{"user"}, Rate: "1000000000/1s", OnFailure: weir.Closed}
+	ampleWindow = weir.Limit{Name: "calls", Per: []string{"user"}, Window: strconv.Itoa(allowance) + "/1h", OnFailure: weir.Closed}
 )
 
 // gateOf returns a gate on which every request pays limit.
@@ -117,7 +119,9 @@ func decision(r *run) {
 		r.compare(fmt.Sprintf("one keyed decision, %d keys", size.keys), nanoseconds,
 			contender{name: "weir", measure: turn(weirLimiter(ampleBucket))},
 			contender{name: "go-limiter", measure: turn(goLimiter), target: size.target},
-			contender{name: "x/time/rate in a map", measure: turn(timeRateMap), target: size.target})
+			contender{name: "x/time/rate in a map", measure: turn(timeRateMap), target: size.target},
+			contender{name: "weir, a window", measure: turn(weirLimiter(ampleWindow))},
+			contender{name: "weir, a bucket that is full at each call", measure: turn(weirLimiter(fullBucket))})
 	}
 	allow, stop := weirLimiter(ampleBucket)(r)
 	defer stop()

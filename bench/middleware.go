@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"testing"
+	"time"
 
 	"github.com/go-chi/httprate"
 	"github.com/sethvargo/go-limiter/httplimit"
@@ -15,6 +16,9 @@ import (
 )
 
 func init() { rows["middleware"] = middleware }
+
+// perMinute is each address's limit, which none reaches. Both peers count in windows, so Weir does too.
+const perMinute = 1_000_000
 
 // blankWriter is a ResponseWriter that costs next to nothing.
 type blankWriter struct {
@@ -50,10 +54,10 @@ func weirMiddleware(r *run, headers, limits string) http.Handler {
 	policy, err := weir.ParsePolicy(fmt.Appendf(nil, `
 headers: [%s]
 limits:
-  calls: {per: [ip], bucket: {rate: 1/1m, burst: %d}, on_failure: closed}
+  calls: {per: [ip], window: {limit: %d, period: 1m}, on_failure: closed}
   time: {per: [ip], unit: time, bucket: {rate: 1000ms/s, burst: 1m}, on_failure: closed}
   running: {per: [ip], concurrency: {limit: 10}, on_failure: closed}
-routes: [{match: /, limits: [%s]}]`, headers, allowance, limits))
+routes: [{match: /, limits: [%s]}]`, headers, perMinute, limits))
 	r.check(err)
 	gate, err := weir.New(policy)
 	r.check(err)
@@ -72,7 +76,7 @@ func middleware(r *run) {
 			})
 		}
 	}
-	store, err := memorystore.New(&memorystore.Config{Tokens: allowance, Interval: allowancePeriod})
+	store, err := memorystore.New(&memorystore.Config{Tokens: perMinute, Interval: time.Minute})
 	r.check(err)
 	r.Cleanup(func() { r.check(store.Close(context.Background())) })
 	limiter, err := httplimit.NewMiddleware(store, httplimit.IPKeyFunc())
@@ -82,7 +86,7 @@ func middleware(r *run) {
 	r.compare("one limit per address, with the three X-RateLimit headers", nanoseconds,
 		contender{name: "weir", measure: turn(ours)},
 		contender{name: "go-limiter's httplimit", measure: turn(limiter.Handle(noContent)), target: 2},
-		contender{name: "httprate", measure: turn(httprate.LimitByIP(allowance, allowancePeriod)(noContent)), target: 2})
+		contender{name: "httprate", measure: turn(httprate.LimitByIP(perMinute, time.Minute)(noContent)), target: 2})
 	r.atMost("allocations a request", testing.AllocsPerRun(1000, serving(r, ours)), 3, "")
 	r.Logf("with the IETF headers too: %s ns", figure(turn(weirMiddleware(r, "ietf, x-ratelimit", "calls"))()))
 	r.Logf("and with limits on time and concurrency: %s ns", figure(turn(weirMiddleware(r, "ietf, x-ratelimit", "calls, time, running"))()))

@@ -25,8 +25,8 @@ func (t *Ticket) Standing(worked time.Duration, st *reply.Standing) {
 	}
 	if c := count; c != nil {
 		n := &st.Count
-		n.Name, n.Limit, n.Remaining, n.Reset, n.More = c.Limit.Name, c.Rule.Size, max(0, c.Remaining), c.Reset, c.Reset
-		n.Span, n.Bucket = c.Rule.Span(c.Rule.Size, c.Level), c.Rule.Shape == meter.Bucket
+		n.Name, n.Remaining, n.Reset, n.More = c.Limit.Name, max(0, c.Remaining), c.Reset, c.Reset
+		n.Rule, n.Level = c.Rule, c.Level
 		if c.Verdict == meter.NotYet {
 			n.More = c.Wait
 		}

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 	"unsafe"
+
+	"github.com/weir/weir/internal/meter"
 )
 
 // Header names, in canonical form, so that they can index a header directly.
@@ -39,14 +41,14 @@ type Standing struct {
 
 // Count is a limit on requests. It is absent if Name is empty.
 type Count struct {
-	Name             string
-	Limit, Remaining int64
+	Name      string
+	Remaining int64
 	// Reset is the time until the limit is whole again, and More the time to
 	// report as the IETF's t, which a refusal's Retry-After is never below.
 	Reset, More time.Duration
-	// Span is a window's period, or the time in which a bucket refills its burst.
-	Span   time.Duration
-	Bucket bool
+	Rule        *meter.Rule
+	// Level is how far the rule has grown.
+	Level int64
 }
 
 // Budget is a limit on time, in milliseconds. It is absent if Rate is 0.
@@ -90,6 +92,10 @@ func (s *setter) set(name string, from int) {
 }
 
 func (s *setter) number(name string, n int64) {
+	if uint64(n) < 100 {
+		s.put(name, strconv.Itoa(int(n))) // from a table
+		return
+	}
 	from := len(s.bytes)
 	s.bytes = strconv.AppendInt(s.bytes, n, 10)
 	s.set(name, from)
@@ -126,8 +132,8 @@ func (y *Style) SetLimits(h http.Header, st *Standing, room *Text) {
 	s := setter{h, room}
 	if c := &st.Count; c.Name != "" && claimCount(h, c.Remaining, st.Refused) {
 		if y.XRateLimit {
-			if s.limit != c.Limit || s.limitText == "" {
-				s.limit, s.limitText = c.Limit, strconv.FormatInt(c.Limit, 10)
+			if s.limit != c.Rule.Size || s.limitText == "" {
+				s.limit, s.limitText = c.Rule.Size, strconv.FormatInt(c.Rule.Size, 10)
 			}
 			s.put(xLimit, s.limitText)
 			s.number(xRemaining, c.Remaining)
@@ -135,9 +141,10 @@ func (y *Style) SetLimits(h http.Header, st *Standing, room *Text) {
 		}
 		if y.IETF {
 			s.set(ietfState, s.item(c.Name, 'r', c.Remaining, 't', Seconds(c.More)))
-			from := s.item(c.Name, 'q', c.Limit, 'w', max(1, Seconds(c.Span)))
-			if c.Bucket {
-				s.refill(c.Span)
+			span := c.Rule.Span(c.Rule.Size, c.Level)
+			from := s.item(c.Name, 'q', c.Rule.Size, 'w', max(1, Seconds(span)))
+			if c.Rule.Shape == meter.Bucket {
+				s.refill(span)
 			}
 			s.set(ietfPolicy, from)
 		}
