@@ -17,6 +17,7 @@ func (c *call) serve(ctx context.Context, out http.ResponseWriter) *reply.Refusa
 	w := &writer{out: out, call: c}
 	if c.ticket.Unsettled() || c.slot.held() {
 		w.gauge = newGauge(c)
+		c.slot.mind(w.gauge)
 	}
 	// Until the target returns, the call counts as cut short: that is how a panic is settled.
 	end := ending{cut: true}
@@ -24,8 +25,7 @@ func (c *call) serve(ctx context.Context, out http.ResponseWriter) *reply.Refusa
 	if c.target.proxy != nil {
 		return c.forward(ctx, w, &end)
 	}
-	c.handle(ctx, w, &end)
-	return nil
+	return c.handle(ctx, w, &end)
 }
 
 // An ending is how serve's target came back.
@@ -37,20 +37,26 @@ type ending struct {
 }
 
 // handle serves a call in the middleware.
-func (c *call) handle(ctx context.Context, w *writer, end *ending) {
+func (c *call) handle(ctx context.Context, w *writer, end *ending) *reply.Refusal {
 	if c.told != nil {
 		maps.Copy(c.edit().Header, c.told)
 	}
 	r := c.request
 	if w.gauge != nil {
+		ctx = c.slot.deadline.start(ctx, w.gauge)
 		r = r.WithContext(context.WithValue(ctx, gaugeKey{}, w.gauge))
 		w.gauge.watchRequest(r)
 	}
 	c.target.next.ServeHTTP(w, r)
 	end.cut, end.abandoned = false, w.gauge != nil && ctx.Err() != nil
+	if end.timedOut = c.slot.deadline.passed(); end.timedOut && w.status == 0 {
+		end.cut = true
+		return &reply.Refusal{Code: reply.UpstreamFailed, Status: http.StatusGatewayTimeout, Sent: true, Detail: "The upstream did not answer in time."}
+	}
 	if w.status == 0 {
 		w.head(http.StatusOK)
 	}
+	return nil
 }
 
 // forward serves a call in the proxy.
@@ -70,7 +76,7 @@ func (c *call) forward(ctx context.Context, w *writer, end *ending) *reply.Refus
 		end.cut = false
 		return nil
 	}
-	end.unsent, end.timedOut = !failure.Sent, failure.Timeout
+	end.unsent, end.timedOut = !failure.Sent, failure.Timeout && !failure.Caller
 	if failure.Started {
 		panic(http.ErrAbortHandler)
 	}

@@ -109,7 +109,7 @@ func (c *class) join(k *call) {
 	f.waiting++
 	c.waiting++
 	if f.waiting == 1 {
-		c.file(f, true)
+		c.file(f, f.running == 0)
 	} else if c.order.newestFirst && f.isDue() {
 		f.link.unlink()
 		c.due.push(&f.link)

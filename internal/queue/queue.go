@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"context"
 	"hash/maphash"
 	"math/rand/v2"
@@ -90,30 +91,37 @@ func classOf(p policy.Priority) int {
 // Acquire waits for a slot, which the caller must release. It refuses if the
 // request is shed, or ctx ends while it waits.
 func (q *Queue) Acquire(ctx context.Context, r Request) (Slot, *reply.Refusal) {
-	tenant, now := maphash.String(q.seed, r.Tenant), q.now()
+	slot, started, wait := q.arrive(&r, false)
+	if started {
+		return slot, nil
+	}
+	if refusal := q.await(ctx, slot.k, wait); refusal != nil {
+		return Slot{}, refusal
+	}
+	return slot, nil
+}
+
+// Seize takes a slot at once, over the limit if need be, for a call that is at the upstream already.
+func (q *Queue) Seize(r Request) Slot {
+	slot, _, _ := q.arrive(&r, true)
+	return slot
+}
+
+func (q *Queue) arrive(r *Request, seize bool) (_ Slot, started bool, wait time.Duration) {
+	a := arrival{class: classOf(r.Priority), tenant: maphash.String(q.seed, r.Tenant), weight: 1, route: r.Route, seize: seize}
+	now := q.now()
 	q.mu.Lock()
+	defer q.mu.Unlock()
 	var k *call
 	if n := len(q.spare); n > 0 {
 		k, q.spare = q.spare[n-1], q.spare[:n-1]
 	} else {
 		k = &call{ticket: ticket{wake: make(chan struct{}, 1)}}
 	}
-	weight := 1.0
 	if len(q.weights) > 0 {
-		if w, ok := q.weights[r.Tier]; ok {
-			weight = w
-		}
+		a.weight = cmp.Or(q.weights[r.Tier], 1)
 	}
-	started := q.s.arrive(now, k, classOf(r.Priority), tenant, weight, r.Route)
-	slot, wait := Slot{q, k, k.turn}, q.s.wait
-	q.mu.Unlock()
-	if started {
-		return slot, nil
-	}
-	if refusal := q.await(ctx, k, wait); refusal != nil {
-		return Slot{}, refusal
-	}
-	return slot, nil
+	return Slot{q, k, k.turn}, q.s.arrive(now, k, &a), q.s.wait
 }
 
 func (q *Queue) await(ctx context.Context, k *call, wait time.Duration) *reply.Refusal {

@@ -49,6 +49,16 @@ type call struct {
 	ticket
 }
 
+// An arrival says whose a new call is.
+type arrival struct {
+	class  int
+	tenant uint64
+	weight float64
+	route  string
+	// seize starts it whether or not a slot is free.
+	seize bool
+}
+
 // A scheduler is the queue with no lock, clock or goroutine. Times are
 // durations since any fixed instant.
 type scheduler struct {
@@ -139,26 +149,29 @@ func (s *scheduler) advance(now time.Duration) {
 }
 
 // arrive starts k if it can. Otherwise k waits, and decided hears of it, perhaps at once.
-func (s *scheduler) arrive(now time.Duration, k *call, class int, tenant uint64, weight float64, route string) (started bool) {
+func (s *scheduler) arrive(now time.Duration, k *call, a *arrival) (started bool) {
 	s.advance(now)
-	c := &s.classes[class]
-	f := s.activate(c, tenant, weight)
+	c := &s.classes[a.class]
+	f := s.activate(c, a.tenant, a.weight)
 	k.link.of, k.flow, k.state, k.arrived = k, f, waiting, s.now
 	k.long, k.charged, k.sample = false, 0, sample{}
 	if s.auto != nil {
-		s.auto.arrive(k, route)
+		s.auto.arrive(k, a.route)
 	}
 	if f.waiting == 0 {
 		f.used = max(f.used, c.clock) // a quiet spell earns nothing
-		if s.running < s.limit && !s.barred(f) {
-			c.clock = f.used // and slots that nobody else wanted cost nothing
-			s.start(k)
-			return true
-		}
+	}
+	free := f.waiting == 0 && s.running < s.limit && !s.barred(f)
+	if free {
+		c.clock = f.used // and slots that nobody else wanted cost nothing
+	}
+	if free || a.seize {
+		s.start(k)
+		return true
 	}
 	c.join(k)
 	s.waiting++
-	s.hungry = s.hungry || class == background
+	s.hungry = s.hungry || a.class == background
 	if s.auto != nil {
 		s.auto.round.held++
 	}
@@ -272,10 +285,14 @@ func (s *scheduler) charge(k *call, total time.Duration) {
 		crit.credit, back.credit = 0, min(back.credit, 0)
 		return
 	}
+	earned := d / criticalShare
+	if c != crit { // another's refund puts it in no debt
+		earned = max(earned, -max(crit.credit, 0))
+	}
 	if c == back || c == crit && s.waiting > crit.waiting {
 		c.credit -= d
 	}
-	crit.credit = min(crit.credit+d/criticalShare, s.estimate(nil))
+	crit.credit = min(crit.credit+earned, s.estimate(nil))
 	if back.credit += d / backgroundShare; !s.hungry {
 		back.credit = min(back.credit, 0)
 	} else if back.waiting == s.waiting {

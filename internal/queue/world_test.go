@@ -1,3 +1,5 @@
+//go:build !race
+
 package queue
 
 import (
@@ -19,6 +21,7 @@ const (
 )
 
 // A world is a seeded discrete-event simulation of callers, a scheduler and an upstream.
+// It runs in one goroutine, so the race detector would only slow it tenfold.
 type world struct {
 	*testing.T
 	rng    *rand.Rand
@@ -190,7 +193,7 @@ func (w *world) call(c *caller, then func()) {
 		})
 	}
 	w.jobs[k] = j
-	if w.s.arrive(w.now, k, class, tenant, max(c.weight, 1), c.route) {
+	if w.s.arrive(w.now, k, &arrival{class: class, tenant: tenant, weight: max(c.weight, 1), route: c.route}) {
 		w.decided(k)
 		return
 	}
