@@ -1,24 +1,233 @@
 package gate
 
 import (
+	"context"
+	"errors"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/weir/weir/internal/identity"
+	"github.com/weir/weir/internal/keys"
+	"github.com/weir/weir/internal/mirror"
 	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/records"
 	"github.com/weir/weir/internal/reply"
+	"github.com/weir/weir/internal/token"
 )
 
 // An authenticator checks credentials, and keeps the records that they are checked against.
-type authenticator struct{}
-
-// prepare readies what p needs, and returns the step that puts it in force.
-func (a *authenticator) prepare(*Gate, *policy.Policy) (commit func(), err error) {
-	return func() {}, nil
+type authenticator struct {
+	// mirror is nil if the gate was given no way to open records.
+	mirror *mirror.Mirror
+	// tokens outlives a policy's jwt section, for the requests that matched under it.
+	tokens atomic.Pointer[token.Verifier]
 }
 
-func (a *authenticator) close() error { return nil }
+// prepare readies what p needs, and returns the step that puts it in force.
+func (a *authenticator) prepare(g *Gate, p *policy.Policy) (commit func(), err error) {
+	tokens := a.tokens.Load()
+	if p.JWT != nil {
+		if tokens, err = token.New(p, tokens, g.log); err != nil {
+			return nil, err
+		}
+	}
+	switch {
+	case g.options.Records == nil && p.Records != "":
+		err = errors.New("the policy needs records: pass weir.WithRecords(sqlstore.Open)")
+	case a.mirror != nil:
+		err = a.mirror.Prepare(p)
+	case g.options.Records != nil:
+		if a.mirror, err = mirror.New(p, g.options.Records, g.log); err == nil {
+			g.engine.SetOverrides(a.mirror.Override)
+		}
+	}
+	return func() {
+		if a.tokens.Store(tokens); a.mirror != nil {
+			a.mirror.Use(p)
+		}
+	}, err
+}
+
+func (a *authenticator) close() error {
+	if a.mirror == nil {
+		return nil
+	}
+	return a.mirror.Close()
+}
+
+// Mirror is the gate's copy of the keys and overrides. It is nil unless Options.Records was set.
+func (g *Gate) Mirror() *mirror.Mirror { return g.auth.mirror }
+
+// Records returns the store, or nil if none is open. It is open under any policy
+// that needs records, and once open it is the same for the life of the gate.
+func (g *Gate) Records() records.Store {
+	if g.auth.mirror == nil {
+		return nil
+	}
+	return g.auth.mirror.Opened()
+}
+
+// A Credential is what a key or a token says of its holder.
+type Credential struct {
+	Tenant, User, KeyID, Tier string
+	// Scopes are joined by spaces.
+	Scopes string
+}
+
+type credentialKey struct{}
+
+// CredentialOf returns the credential of the middleware's request whose context is ctx, or nil.
+func CredentialOf(ctx context.Context) *Credential {
+	c, _ := ctx.Value(credentialKey{}).(*Credential)
+	return c
+}
 
 // authenticate runs for every identified request.
 func (c *call) authenticate() *reply.Refusal {
+	if c.policy.Keys.Failures == nil {
+		return nil // no route has auth
+	}
+	var who Credential
+	var secret string
+	var refusal *reply.Refusal
+	switch c.plan.Auth {
+	case policy.AuthKey:
+		secret, refusal = c.checkKey(&who)
+	case policy.AuthJWT:
+		secret, refusal = c.checkToken(&who)
+	}
+	if refusal != nil && refusal.Code == reply.AuthenticationFailed {
+		return c.countFailure(refusal)
+	} else if refusal != nil {
+		return refusal
+	}
+	for _, scope := range c.plan.Scopes {
+		if !hasWord(who.Scopes, scope) {
+			return &reply.Refusal{Code: reply.AuthorizationFailed, Detail: "The request needs a credential with the scope " + scope + "."}
+		}
+	}
+	c.scrub(secret)
 	if c.plan.Auth != "" {
-		return &reply.Refusal{Code: reply.AuthenticationFailed}
+		c.vouch(&who)
 	}
 	return nil
+}
+
+func (c *call) checkKey(who *Credential) (secret string, _ *reply.Refusal) {
+	secret, ok := keys.Presented(c.request.Header, c.policy.Keys.Prefix)
+	if !ok {
+		return "", unauthenticated("The request has two different API keys.")
+	} else if secret == "" {
+		return "", unauthenticated("Send an API key, as Authorization: Bearer KEY or as X-API-Key.")
+	}
+	switch e, err := c.gate.auth.mirror.Check(c.request.Context(), secret, time.Now()); {
+	case err == nil:
+		*who = Credential{e.Tenant(), e.User(), e.ID(), e.Tier(), e.Scopes()}
+		return secret, nil
+	case errors.Is(err, mirror.ErrEnded):
+		return "", unauthenticated("The API key has expired, or was replaced.")
+	case errors.Is(err, mirror.ErrUnknown):
+		return "", unauthenticated("The API key is unknown, or was revoked.")
+	}
+	return "", &reply.Refusal{Code: reply.LimiterUnavailable, Detail: "API keys cannot be checked at the moment."}
+}
+
+// checkToken returns no secret if the token is to be forwarded.
+func (c *call) checkToken(who *Credential) (secret string, _ *reply.Refusal) {
+	secret, _ = keys.Bearer(c.request.Header)
+	if secret == "" {
+		return "", unauthenticated("Send one token, as Authorization: Bearer TOKEN.")
+	}
+	claims, err := c.gate.auth.tokens.Load().Verify(c.request.Context(), secret, time.Now())
+	if errors.Is(err, token.ErrUnavailable) {
+		return "", &reply.Refusal{Code: reply.LimiterUnavailable, Detail: "Tokens cannot be checked at the moment."}
+	} else if err != nil {
+		return "", unauthenticated("The token is not accepted: " + err.Error() + ".")
+	}
+	v := claims.Values
+	*who = Credential{v["tenant"], claims.User, v["key"], v["tier"], claims.Scopes}
+	for _, a := range c.plan.Attributes {
+		if a.Source == policy.FromJWTClaim && a.Index >= policy.BuiltIn {
+			c.caller.Values[a.Index] = identity.Canonical(a, v[a.Name])
+		}
+	}
+	if c.policy.JWT.Forward {
+		return "", nil
+	}
+	return secret, nil
+}
+
+func unauthenticated(detail string) *reply.Refusal {
+	return &reply.Refusal{Code: reply.AuthenticationFailed, Detail: detail}
+}
+
+// countFailure charges the address after the check, not before, so a good
+// credential gets in from an address that has spent its failures.
+func (c *call) countFailure(failure *reply.Refusal) *reply.Refusal {
+	e, l := c.gate.engine, c.policy.Keys.Failures
+	c.ticket.Reset()
+	if e.Add(&c.ticket, &policy.PlanLimit{Limit: l, Posture: l.OnFailure}, c.caller.Values) == nil {
+		// A caller that hangs up has still failed.
+		if spent := e.Admit(context.WithoutCancel(c.request.Context()), &c.ticket); spent != nil && spent.Code == reply.RateLimited {
+			spent.Detail = "Too many requests from this address failed authentication. " + failure.Detail
+			return spent
+		}
+	}
+	c.ticket.Reset()
+	return failure
+}
+
+// scrub takes secrets off the request: the one that was checked, and any API key
+// that was sent where none was asked for. The proxy drops a caller's own Weir-*
+// headers as it forwards; for the middleware that is done here.
+func (c *call) scrub(secret string) {
+	m := c.gate.auth.mirror
+	isSecret := func(s string) bool {
+		return s != "" && (s == secret || strings.HasPrefix(s, c.policy.Keys.Prefix) || m != nil && m.Knows(s))
+	}
+	for _, name := range keys.Headers {
+		if keys.Holds(c.request.Header[name], isSecret) {
+			delete(c.edit().Header, name)
+		}
+	}
+	if c.target.proxy != nil {
+		return
+	}
+	for name := range c.request.Header {
+		if len(name) > 4 && (name[4] == '-' || name[4] == '_') && strings.EqualFold(name[:4], "Weir") {
+			delete(c.edit().Header, name)
+		}
+	}
+}
+
+// toldNames are the headers for the attributes from tenant to tier.
+var toldNames = [...]string{"Weir-Tenant", "Weir-User", "Weir-Key-Id", "Weir-Tier"}
+
+// vouch makes the credential the caller's identity, for the limits and for the upstream.
+func (c *call) vouch(who *Credential) {
+	values := []string{who.Tenant, who.User, who.KeyID, who.Tier}
+	if c.told == nil {
+		c.told = make(http.Header, len(toldNames))
+	}
+	for i, name := range toldNames {
+		a := c.policy.Attributes[policy.AttrTenant+policy.Attr(i)]
+		if c.caller.Values[a.Index] = identity.Canonical(a, values[i]); values[i] != "" {
+			c.told[name] = values[i : i+1 : i+1]
+		}
+	}
+	if c.target.proxy == nil {
+		r, kept := c.edit(), *who
+		*r = *r.WithContext(context.WithValue(r.Context(), credentialKey{}, &kept))
+	}
+}
+
+func hasWord(words, word string) bool {
+	for w := range strings.SplitSeq(words, " ") {
+		if w == word {
+			return true
+		}
+	}
+	return false
 }
