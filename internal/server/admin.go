@@ -3,6 +3,8 @@ package server
 import (
 	"io"
 	"net/http"
+
+	"github.com/weir/weir/internal/admin"
 )
 
 // adminHandler serves the operator. The probes need no token, and depend on no store.
@@ -18,5 +20,8 @@ func (s *Server) adminHandler() http.Handler {
 		}
 		_, _ = io.WriteString(w, "ok\n")
 	})
+	if mirror := s.gate.Mirror(); mirror != nil {
+		mux.Handle("/", admin.New(admin.Node{Policy: s.gate.Policy, Records: mirror.Store, Sync: mirror.Sync, Logger: s.log}))
+	}
 	return mux
 }
