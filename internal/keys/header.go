@@ -1,7 +1,6 @@
 package keys
 
 import (
-	"cmp"
 	"net/http"
 	"strings"
 )
@@ -34,7 +33,7 @@ var Headers = [...]string{authorization, apiKey}
 func Holds(lines []string, isSecret func(string) bool) bool {
 	for _, line := range lines {
 		line = strings.TrimSpace(line)
-		if isSecret(cmp.Or(bearer(line), line)) || isSecret(line[strings.LastIndexAny(line, " \t")+1:]) {
+		if isSecret(line) || isSecret(bearer(line)) || isSecret(line[strings.LastIndexAny(line, " \t")+1:]) {
 			return true
 		}
 	}
