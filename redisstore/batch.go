@@ -2,6 +2,7 @@ package redisstore
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -27,12 +28,13 @@ type batch struct {
 }
 
 func newBatch(l *lane) *batch {
-	return &batch{lane: l, encoder: encoder{layout: l.store.layout, lease: l.store.leases.length, places: map[key]uint16{}}}
+	return &batch{lane: l, encoder: newEncoder(l.store.layout, l.store.leases.length)}
 }
 
 // send makes the round trip and answers the calls. It leaves in b the work that
-// is known not to have been done, and that is worth another try.
-func (b *batch) send() {
+// is known not to have been done, and that is worth another try. The script admits
+// nothing if it starts more than span from now.
+func (b *batch) send(ctx context.Context, span time.Duration) {
 	l, s := b.lane, b.lane.store
 	if b.split(); len(b.scripts) == 0 {
 		return
@@ -46,18 +48,18 @@ func (b *batch) send() {
 	sent := s.uptime()
 	now := meter.Instant(sent.Microseconds() + l.skew.Load())
 	for i := range b.scripts {
-		b.encoder.encode(&b.scripts[i], verb, body, now-meter.Instant(drift.Microseconds()), now+meter.Instant(s.patience.Microseconds()/2))
+		b.encoder.encode(&b.scripts[i], verb, body, now-meter.Instant(drift.Microseconds()), now+meter.Instant(span.Microseconds()))
 		verb, body = "evalsha", s.hash
 	}
 	// Each command keeps its own error.
 	if len(b.scripts) == 1 {
-		_ = s.client.Process(s.life, &b.scripts[0])
+		_ = s.client.Process(ctx, &b.scripts[0])
 	} else {
 		pipe := s.client.Pipeline()
 		for i := range b.scripts {
-			_ = pipe.Process(s.life, &b.scripts[i])
+			_ = pipe.Process(ctx, &b.scripts[i])
 		}
-		_, _ = pipe.Exec(s.life)
+		_, _ = pipe.Exec(ctx)
 	}
 	b.receive(sent, s.uptime())
 }

@@ -40,7 +40,9 @@ func (c *call) finish(answered bool) bool {
 
 // wait copies the answers to ops, if they come in time. The caller must not use c afterwards.
 func (c *call) wait(timeout time.Duration, ops []op) (answered, timedOut bool) {
-	c.timer.Reset(timeout)
+	if len(c.done) == 0 {
+		c.timer.Reset(timeout)
+	}
 	select {
 	case answered = <-c.done:
 		c.timer.Stop()

@@ -20,7 +20,7 @@ func newClient(at *policy.Redis, c policy.Counters, patience time.Duration) (red
 		MasterName: at.Master, SentinelUsername: at.SentinelUsername, SentinelPassword: at.SentinelPassword,
 		Protocol: 2, DisableIdentity: true, MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
 		MaxRetries: -1, MinRetryBackoff: -1, MaxRetryBackoff: -1, DialerRetries: 1,
-		DialTimeout: patience, ReadTimeout: patience, WriteTimeout: patience, PoolTimeout: patience,
+		DialTimeout: patience, ReadTimeout: patience, WriteTimeout: patience, PoolTimeout: patience, ContextTimeoutEnabled: true,
 		// Connections take turns, so the heartbeat finds one that leads to a former master.
 		PoolFIFO: true, PoolSize: 8, PipelinePoolSize: -1,
 	}

@@ -6,8 +6,8 @@
 //
 // A round trip costs far more than a decision, so callers queue and one script
 // call decides all who are waiting, with one reading of the clock and one MGET.
-// There is no timer: a lone caller goes at once, and batches grow only as the
-// load does. Two are under way at a time, which keeps both sides busy.
+// There is no timer: a lone caller makes the round trip itself, at once, and
+// batches grow only as the load does.
 //
 // Settlements head the next batch, and no later batch leaves until that one is
 // answered. So a node's admission always sees that node's earlier settlements.
@@ -28,7 +28,8 @@
 //
 // That leaves a reply that is lost after the script ran. Nothing is sent twice
 // but the release of a lease, which is harmless to repeat. The holds of that one
-// batch stand, so the error is on the side of refusing.
+// batch stand, so the error is on the side of refusing. A lone caller cannot
+// stay for a late reply, so it goes alone only if it stakes one unit a limit.
 //
 // # Cluster
 //

@@ -159,14 +159,14 @@ func TestWaitingCallersShareAScriptCall(t *testing.T) {
 	server.Do("script", "flush")
 	server.Do("client", "pause", 60_000, "write")
 	won := make(chan int)
-	go func() { won <- ct.Crowd(500, func(int) bool { return ct.Admit(s, c).Taken }) }()
-	server.AwaitReply("blocked_clients:3", "info", "clients") // two batches and the heartbeat
+	go func() { won <- ct.Crowd(1000, func(int) bool { return ct.Admit(s, c).Taken }) }()
+	testbed.Eventually(t, "a queue", func() bool { return s.waiting() > 300 })
 	server.Do("client", "unpause")
-	if n := <-won; n != 500 {
-		t.Errorf("admitted %d, want 500", n)
+	if n := <-won; n != 1000 {
+		t.Errorf("admitted %d, want 1000", n)
 	}
-	if calls, _ := scriptCalls(server); calls > 250 {
-		t.Errorf("500 decisions took %d calls", calls)
+	if calls, _ := scriptCalls(server); calls > 750 {
+		t.Errorf("1000 decisions took %d calls", calls)
 	}
 }
 

@@ -1,16 +1,20 @@
 package redisstore
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 const (
-	// flushers is how many batches a lane has under way: one that the server
-	// works on, and one that this node builds or hands out meanwhile.
-	flushers = 2
+	// flushers is the most batches that a lane has under way. The first
+	// eagerBatches leave however small they are, and the others only with a
+	// goodBatch. Several of that size keep the server busy while this node hands
+	// out answers, where two large ones would take turns with it.
+	flushers, eagerBatches, goodBatch = 4, 2, 64
 	// maxBatch bounds the operations in a batch, and so how long it holds the server.
 	maxBatch = 512
 	// maxWaiting bounds a lane's calls, and its chores. Beyond it a call is
@@ -36,6 +40,8 @@ type lane struct {
 	loaded atomic.Bool
 	// nodes is how many nodes were last seen on the shard.
 	nodes atomic.Int64
+	// alone is the batch of a caller who finds the lane idle.
+	alone *batch
 	// poke brings the next heartbeat forward.
 	poke chan struct{}
 
@@ -53,24 +59,52 @@ type lane struct {
 
 func (l *lane) downLocked() bool { return l.strikes >= maxStrikes }
 
-// decide queues ops as one request, and reports whether they were answered.
+// decide sends ops as one request, and reports whether they were answered.
 func (l *lane) decide(ops []op) bool {
-	c := newCall(ops)
+	// The timeout is a promise to the caller, so a twentieth of it is kept for waking up.
+	c, wait := newCall(ops), l.store.timeout-l.store.timeout/20
 	l.mu.Lock()
-	if l.downLocked() || l.closed || len(l.calls) >= maxWaiting {
+	switch {
+	case l.downLocked() || l.closed || len(l.calls) >= maxWaiting:
 		l.mu.Unlock()
 		calls.Put(c)
 		return false
+	case l.flying+len(l.calls)+len(l.chores) == 0 && !slices.ContainsFunc(ops, holds):
+		l.flying++
+		l.mu.Unlock()
+		wait = l.sendAlone(c, wait)
+	default:
+		l.calls = append(l.calls, c)
+		ready := l.readyLocked()
+		l.mu.Unlock()
+		if ready {
+			l.work.Signal()
+		}
 	}
-	l.calls = append(l.calls, c)
-	l.mu.Unlock()
-	l.work.Signal()
-	// The timeout is a promise to the caller, so a twentieth of it is kept for waking up.
-	answered, timedOut := c.wait(l.store.timeout-l.store.timeout/20, ops)
+	answered, timedOut := c.wait(wait, ops)
 	if timedOut {
 		l.strike(errTimeout)
 	}
 	return answered
+}
+
+// holds reports whether an operation takes more than one unit, and so is worth a late reply's refund.
+func holds(o op) bool { return o.amount > 1 }
+
+// sendAlone makes the round trip of an idle lane in the caller's goroutine, which
+// saves waking a flusher and being woken by it. The price is that nobody is left
+// to hear a late reply, so it counts as lost. It returns what is left of wait.
+func (l *lane) sendAlone(c *call, wait time.Duration) time.Duration {
+	deadline := time.Now().Add(wait)
+	ctx, cancel := context.WithDeadline(context.Background(), deadline)
+	defer cancel()
+	b := l.alone
+	b.chores, b.calls = b.chores[:0], append(b.calls[:0], c)
+	b.send(ctx, wait)
+	if l.land(b, false) {
+		l.work.Broadcast()
+	}
+	return time.Until(deadline)
 }
 
 // post queues a chore. A settlement outlasts an outage, and a renewal does not need to.
@@ -92,27 +126,43 @@ func (l *lane) flush() {
 	b := newBatch(l)
 	for l.fill(b) {
 		settling := len(b.chores) > 0
-		b.send()
-
-		l.mu.Lock()
-		l.flying--
-		if settling {
-			l.settling = false
-		}
-		l.chores = slices.Insert(l.chores, 0, b.chores...)
-		l.calls = slices.Insert(l.calls, 0, b.calls...)
-		l.turnAwayLocked()
-		l.mu.Unlock()
+		b.send(l.store.life, l.store.patience/2)
+		l.land(b, settling)
 	}
 	l.work.Broadcast()
+}
+
+// land ends a batch's flight, and puts what it has left over at the head of the
+// queue. It reports whether the flushers have something to do.
+func (l *lane) land(b *batch, settling bool) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.flying--
+	if settling {
+		l.settling = false
+	}
+	if len(b.chores)+len(b.calls) > 0 {
+		l.chores, l.calls = slices.Insert(l.chores, 0, b.chores...), slices.Insert(l.calls, 0, b.calls...)
+		l.turnAwayLocked()
+	}
+	return l.readyLocked() || l.closed
+}
+
+// readyLocked reports whether a batch should leave now.
+func (l *lane) readyLocked() bool {
+	least := 1
+	if l.flying >= eagerBatches {
+		least = goodBatch
+	}
+	return !l.settling && !l.downLocked() && len(l.chores)+len(l.calls) >= least
 }
 
 // fill waits for work and moves it to b, the chores ahead of every call.
 func (l *lane) fill(b *batch) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for l.settling || l.downLocked() || len(l.chores)+len(l.calls) == 0 {
-		if l.closed && !l.settling {
+	for !l.readyLocked() {
+		if l.closed && l.flying == 0 {
 			return false
 		}
 		l.work.Wait()
@@ -120,8 +170,11 @@ func (l *lane) fill(b *batch) bool {
 	size := min(len(l.chores), maxBatch)
 	b.chores, l.chores = append(b.chores[:0], l.chores[:size]...), slices.Delete(l.chores, 0, size)
 	b.calls = b.calls[:0]
-	next := 0
-	for ; next < len(l.calls) && size < maxBatch; next++ {
+	next, most := 0, maxBatch
+	if size == 0 { // then other batches may follow at once
+		most = min(max(goodBatch, len(l.calls)/flushers), maxBatch)
+	}
+	for ; next < len(l.calls) && size < maxBatch && len(b.calls) < most; next++ {
 		if c := l.calls[next]; !c.claimed.Load() {
 			b.calls, size = append(b.calls, c), size+len(c.ops)
 		}
@@ -129,7 +182,7 @@ func (l *lane) fill(b *batch) bool {
 	l.calls = slices.Delete(l.calls, 0, next)
 	l.flying++
 	l.settling = len(b.chores) > 0
-	if len(l.calls) > 0 {
+	if l.readyLocked() {
 		l.work.Signal()
 	}
 	return true

@@ -13,13 +13,6 @@ import (
 	"github.com/weir/weir/internal/testbed"
 )
 
-func (n *node) waiting() int {
-	l := n.lane(0)
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return len(l.calls) + len(l.chores)
-}
-
 func (n *node) down(tag uint16) bool {
 	l := n.lane(tag)
 	l.mu.Lock()

@@ -6,7 +6,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"math"
-	"slices"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -72,17 +71,28 @@ type encoder struct {
 	layout layout
 	lease  time.Duration
 
-	places          map[key]uint16
-	rules           []*meter.Rule
-	names, ops, out []byte
-	ends            []int
+	from, till meter.Instant
+	// places and offsets say where the script finds each key and each rule, counting from 1.
+	places  map[key]uint16
+	offsets map[*meter.Rule]uint32
+	// The input is head, which is the header and the rules, and then ops.
+	head, ops []byte
+	// names has the names of the keys, and ends says where each stops.
+	names []byte
+	ends  []int
+}
+
+func newEncoder(l layout, lease time.Duration) encoder {
+	return encoder{layout: l, lease: lease, places: map[key]uint16{}, offsets: map[*meter.Rule]uint32{}}
 }
 
 // encode prepares s to run if the store's clock is between from and till. verb
 // and body are EVAL and the source, or EVALSHA and its hash.
 func (e *encoder) encode(s *script, verb, body any, from, till meter.Instant) {
 	clear(e.places)
-	e.rules, e.names, e.ops, e.ends = e.rules[:0], e.names[:0], e.ops[:0], e.ends[:0]
+	clear(e.offsets)
+	e.from, e.till = from, till
+	e.head, e.names, e.ops, e.ends = appendNumbers(e.head[:0], 0, 0, 0, 0), e.names[:0], e.ops[:0], e.ends[:0]
 	for i := range s.chores {
 		e.add(&s.chores[i], false)
 	}
@@ -91,44 +101,38 @@ func (e *encoder) encode(s *script, verb, body any, from, till meter.Instant) {
 			e.add(&c.ops[i], i+1 < len(c.ops))
 		}
 	}
+	appendNumbers(e.head[:0], int64(from), int64(e.till), e.lease.Microseconds(), int64(len(e.head)+1)) // in place of the zeros
 
-	const header = 3*8 + 2
-	out := append(e.out[:0], make([]byte, header)...)
-	for _, r := range e.rules {
-		out, till = appendRule(out, r, from, till)
-	}
-	binary.LittleEndian.AppendUint16(appendNumbers(out[:0], int64(from), int64(till), e.lease.Microseconds()), uint16(len(e.rules)))
-	input := len(out) + len(e.ops)
-	e.out = append(append(out, e.ops...), e.names...)
-
-	text, start := string(e.out), input
+	text, start := string(e.names)+string(e.head)+string(e.ops), 0
 	args := append(make([]any, 0, len(e.ends)+4), verb, body, len(e.ends))
 	for _, end := range e.ends {
-		args, start = append(args, text[start:input+end]), input+end
+		args, start = append(args, text[start:end]), end
 	}
-	s.Cmd = redis.NewCmd(context.Background(), append(args, text[:input])...)
+	s.Cmd = redis.NewCmd(context.Background(), append(args, text[start:])...)
 	s.SetFirstKeyPos(3)
 }
 
 // add appends an operation. more says that the next one belongs to the same request.
 func (e *encoder) add(o *op, more bool) {
-	place, known := e.places[o.key]
-	if !known {
+	place := e.places[o.key]
+	if place == 0 {
 		e.names = e.layout.appendName(e.names, o.key)
 		e.ends = append(e.ends, len(e.names))
 		place = uint16(len(e.ends))
 		e.places[o.key] = place
 	}
-	rule := slices.Index(e.rules, o.rule)
-	if rule < 0 {
-		rule, e.rules = len(e.rules), append(e.rules, o.rule)
+	offset := e.offsets[o.rule]
+	if offset == 0 {
+		offset = uint32(len(e.head) + 1)
+		e.offsets[o.rule] = offset
+		e.head, e.till = appendRule(e.head, o.rule, e.from, e.till)
 	}
-	b := append(e.ops, byte(o.kind), 0) //nolint:gocritic // b is stored back below
+	var next byte
 	if more {
-		b[len(b)-1] = 1
+		next = 1
 	}
-	b = binary.LittleEndian.AppendUint16(binary.LittleEndian.AppendUint16(b, place), uint16(rule+1))
-	e.ops = appendNumbers(b, o.amount, o.mark)
+	e.ops = binary.LittleEndian.AppendUint16(append(e.ops, byte(o.kind), next), place)
+	e.ops = appendNumbers(binary.LittleEndian.AppendUint32(e.ops, offset), o.amount, o.mark)
 }
 
 func appendNumbers(b []byte, numbers ...int64) []byte {

@@ -31,7 +31,7 @@ func (s *Store) openLane(tag uint16, greeting *sync.WaitGroup) *lane {
 		return l
 	}
 	l = &lane{store: s, tag: tag, poke: make(chan struct{}, 1), closed: s.closed}
-	l.work.L = &l.mu
+	l.work.L, l.alone = &l.mu, newBatch(l)
 	l.name.Store(&s.name)
 	l.skew.Store(s.started.UnixMicro())
 	if s.lanes[tag] = l; !s.closed {

@@ -40,6 +40,13 @@ func (n *node) logged(text string) int {
 	return strings.Count(n.log.String(), text)
 }
 
+func (n *node) waiting() int {
+	l := n.lane(0)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.calls) + len(l.chores)
+}
+
 // settings has a timeout that no loaded machine reaches, and a namespace of its own.
 func settings(url string) *policy.Policy {
 	return &policy.Policy{Namespace: rand.Text(), Counters: policy.Counters{URL: url, Timeout: 30 * time.Second, Lease: time.Minute, RememberRefusals: true}}

@@ -72,7 +72,7 @@ func (w *watcher) beat() bool {
 	c.ops[0].mark = 0
 	for try := 0; try < 3 && len(c.done) == 0; try++ { // the first tries may only load the script or learn the time
 		w.batch.chores, w.batch.calls = append(w.batch.chores[:0], w.self(renew)), append(w.batch.calls[:0], c)
-		w.batch.send()
+		w.batch.send(w.store.life, w.store.patience/2)
 	}
 	if len(c.done) == 0 || !<-c.done {
 		if cluster, ok := w.store.client.(*redis.ClusterClient); ok {
