@@ -25,7 +25,7 @@ func liveHeap() float64 {
 	return float64(m.HeapAlloc)
 }
 
-func httprateCounter(r *run) (func(string) bool, func()) {
+func httprateCounter(*run) (func(string) bool, func()) {
 	counter, window := httprate.NewLocalLimitCounter(time.Hour), time.Now().UTC().Truncate(time.Hour)
 	return func(key string) bool { return counter.Increment(key, window) == nil }, func() {}
 }

@@ -71,7 +71,7 @@ func (l *limited) RoundTrip(*http.Request) (*http.Response, error) {
 	l.mu.Lock()
 	if cost, now := work.Microseconds(), meter.At(time.Now()); l.timed {
 		l.state = l.rule.Adjust(l.rule.Advance(l.state, now), now, cost-hold, 0)
-		l.rule.Describe(&l.state, now, &o)
+		l.rule.Describe(l.state, now, &o)
 		l.mean += (cost - l.mean) / 4
 		hold, headers = cost, l.headers(o, cost)
 	}

@@ -62,7 +62,7 @@ func (o *op) report(c *counter.Charge) {
 	case o.now == 0:
 		c.Outcome = meter.Outcome{Verdict: meter.Unknown}
 	case o.taken:
-		c.Rule.Describe(&o.state, o.now, &c.Outcome)
+		c.Rule.Describe(o.state, o.now, &c.Outcome)
 	default:
 		describe(c, o.state, o.now)
 	}
@@ -73,7 +73,7 @@ func describe(c *counter.Charge, state meter.State, now meter.Instant) {
 	state = c.Rule.Advance(state, now)
 	trial := state
 	if c.Rule.Take(&trial, now, c.Amount, &c.Outcome); c.Verdict == meter.Fits {
-		c.Rule.Describe(&state, now, &c.Outcome)
+		c.Rule.Describe(state, now, &c.Outcome)
 	}
 }
 

@@ -107,7 +107,7 @@ func admitLedgers(ledgers []*ledger, now meter.Instant) (charges []counter.Charg
 	}
 	for i, l := range ledgers {
 		if c := &charges[i]; c.Verdict == meter.Fits && blocked {
-			l.rule.Describe(&l.state, now, &c.Outcome)
+			l.rule.Describe(l.state, now, &c.Outcome)
 		} else {
 			l.state, c.Taken = after[i], c.Verdict == meter.Fits
 		}

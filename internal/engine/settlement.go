@@ -48,7 +48,7 @@ func follow(c *counter.Charge, elapsed time.Duration) {
 	if c.Rule.Shape == meter.Bucket {
 		now := meter.Instant(elapsed.Microseconds())
 		s := c.Rule.Advance(c.Rule.Owing(c.Rule.Size-c.Remaining, 0, 0, c.Level), now)
-		c.Rule.Describe(&s, now, &c.Outcome)
+		c.Rule.Describe(s, now, &c.Outcome)
 	}
 	c.Remaining -= c.Amount
 }

@@ -47,7 +47,7 @@ func (e *entry) finishLocked(c *counter.Charge, admitted bool) {
 		return
 	}
 	if c.Verdict == meter.Fits {
-		c.Rule.Describe(&e.state, e.now, &c.Outcome)
+		c.Rule.Describe(e.state, e.now, &c.Outcome)
 	}
 	if e.adopted || e.found && c.Rule.Step != 0 {
 		// Keeping a growing bucket up to date spares the next call from replaying the same seconds.

@@ -76,7 +76,7 @@ func (sh *shard) findLocked(hash uint64) (i int, found bool) {
 // readLocked advances a slot's state to now, and returns the rule that it is under.
 func (sh *shard) readLocked(i int, now meter.Instant, s *meter.State) *meter.Rule {
 	if word := sh.slots[i].word; word != inSide {
-		sh.rule.Unpack(word, sh.epoch, now, s)
+		*s = sh.rule.Unpack(word, sh.epoch, now)
 		return sh.rule
 	}
 	r := sh.side[sh.slots[i].hash]
@@ -88,7 +88,7 @@ func (sh *shard) writeLocked(i int, r *meter.Rule, s *meter.State) {
 	sl := &sh.slots[i]
 	sh.changed = true
 	if r == sh.rule || *r == *sh.rule {
-		if word, ok := r.Pack(s, sh.epoch); ok {
+		if word, ok := r.Pack(*s, sh.epoch); ok {
 			if sl.word == inSide {
 				delete(sh.side, sl.hash)
 			}

@@ -197,9 +197,7 @@ func (t *table) restore(saved *savedShard, c *clock) {
 	// Words come in the order of their hashes. Into a growing array they would all crowd at one end.
 	t.reserve(saved.Words)
 	for i := 0; i+1 < len(saved.Words); i += 2 {
-		var s meter.State
-		rules[0].Unpack(saved.Words[i+1], meter.Instant(saved.Epoch), now, &s)
-		put(saved.Words[i], rules[0], s)
+		put(saved.Words[i], rules[0], rules[0].Unpack(saved.Words[i+1], meter.Instant(saved.Epoch), now))
 	}
 	for _, r := range saved.Rare {
 		rule := rules[r.Rule]

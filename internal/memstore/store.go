@@ -90,43 +90,52 @@ func (s *Store) allTables() map[string]*table {
 	return maps.Clone(s.tables)
 }
 
-// locate points e at a charge's shard.
-func (s *Store) locate(c *counter.Charge, e *entry) {
+// locate returns a charge's shard, and its hash there.
+func (s *Store) locate(c *counter.Charge) (*shard, uint64) {
 	var t *table
 	if bound := *s.bound.Load(); c.Limit.Index < len(bound) && bound[c.Limit.Index].limit == c.Limit {
 		t = bound[c.Limit.Index].table
 	} else {
 		t = s.lookup(c.Limit)
 	}
-	e.hash = s.hash(c.Key)
-	e.shard = t.shard(e.hash)
-}
-
-// hash is never 0, which marks an empty slot.
-func (s *Store) hash(key string) uint64 {
-	return max(1, xxh3.HashStringSeed(key, s.secret))
+	hash := max(1, xxh3.HashStringSeed(c.Key, s.secret)) // 0 marks an empty slot
+	return t.shard(hash), hash
 }
 
 // AdmitOne is Admit for a single charge.
 func (s *Store) AdmitOne(c *counter.Charge) {
-	var e entry
-	s.locate(c, &e)
-	sh := e.shard
-	now, lagging := s.clock.glance(c.Rule)
+	sh, hash := s.locate(c)
+	r := c.Rule
+	now, lagging := s.clock.glance(r)
 	sh.mu.Lock()
-	e.loadLocked(c.Rule, now)
-	if lagging && !c.Rule.Unhurried(&e.state, e.now, c.Amount) {
-		e.now = sh.tickLocked(s.clock.steady())
-		e.state = c.Rule.Advance(e.state, e.now)
-	}
-	e.tryLocked(c)
-	e.finishLocked(c, true)
-	sh.decided++
-	tally := sh.decided%tallyEvery == 0
-	sh.mu.Unlock()
-	if tally && !lagging {
+	if sh.decided++; sh.decided%tallyEvery == 0 && !lagging {
 		s.clock.tally()
 	}
+	// The usual call is a known, plain caller that has room. It is the same arithmetic, with the state kept in registers.
+	if i, found := sh.findLocked(hash); found && r == sh.rule && sh.slots[i].word != inSide {
+		word := &sh.slots[i].word
+		now = sh.tickLocked(now)
+		state := r.Unpack(*word, sh.epoch, now)
+		if lagging && !r.Unhurried(state, now) {
+			now, lagging = sh.tickLocked(s.clock.steady()), false
+			state = r.Unpack(*word, sh.epoch, now)
+		}
+		if state, next, ok := r.TakePacked(state, sh.epoch, c.Amount); ok {
+			*word, sh.changed = next, true
+			sh.mu.Unlock()
+			c.Taken = true
+			r.Describe(state, now, &c.Outcome)
+			return
+		}
+	}
+	if lagging {
+		now = s.clock.steady()
+	}
+	e := entry{shard: sh, hash: hash}
+	e.loadLocked(r, now)
+	e.tryLocked(c)
+	e.finishLocked(c, true)
+	sh.mu.Unlock()
 }
 
 // Admit implements [counter.Store].
@@ -139,7 +148,7 @@ func (s *Store) Admit(_ context.Context, charges []counter.Charge) {
 	steady := s.clock.steady()
 	for i := range charges {
 		entries = append(entries, entry{now: s.clock.from(steady, charges[i].Rule)})
-		s.locate(&charges[i], &entries[i])
+		entries[i].shard, entries[i].hash = s.locate(&charges[i])
 		shards = append(shards, entries[i].shard)
 	}
 	slices.SortFunc(shards, func(a, b *shard) int { return cmp.Compare(a.rank, b.rank) })
@@ -166,7 +175,7 @@ func (s *Store) Settle(charges []counter.Charge) {
 	for i := range charges {
 		var e entry
 		c := &charges[i]
-		s.locate(c, &e)
+		e.shard, e.hash = s.locate(c)
 		now := s.clock.now(c.Rule)
 		e.shard.mu.Lock()
 		e.loadLocked(c.Rule, now)
@@ -174,7 +183,7 @@ func (s *Store) Settle(charges []counter.Charge) {
 		e.storeLocked(c.Rule, &e.state)
 		e.shard.mu.Unlock()
 		if c.Rule.Shape != meter.Window || e.state.At == c.Window {
-			c.Rule.Describe(&e.state, e.now, &c.Outcome)
+			c.Rule.Describe(e.state, e.now, &c.Outcome)
 		}
 	}
 }

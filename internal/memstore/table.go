@@ -57,7 +57,7 @@ func (sh *shard) repackLocked(old *meter.Rule, now meter.Instant) {
 		case sl.hash == 0:
 			continue
 		case sl.word != inSide:
-			old.Unpack(sl.word, sh.epoch, now, &s)
+			s = old.Unpack(sl.word, sh.epoch, now)
 		case *r.rule == *old:
 			s = old.Advance(r.state, now)
 		default:

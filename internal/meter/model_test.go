@@ -108,10 +108,9 @@ func follow(t *testing.T, rng *rand.Rand, r *Rule, m *model, longestGap int64) {
 		if due := now + Instant(got.Wait.Microseconds()); want == NotYet && got.Wait < MaxWait && (!m.coversAt(due, cost) || m.coversAt(due-1, cost)) {
 			t.Fatalf("%+v: cost %d does not first fit after %v", r, cost, got.Wait)
 		}
-		if word, ok := r.Pack(&s, origin); ok {
-			var unpacked State
+		if word, ok := r.Pack(s, origin); ok {
 			later := now + Instant(spread(rng, longestGap))
-			if r.Unpack(word, origin, later, &unpacked); word>>63 != 0 || unpacked != r.Advance(s, later) {
+			if word>>63 != 0 || r.Unpack(word, origin, later) != r.Advance(s, later) {
 				t.Fatalf("%+v: %+v changed by being packed", r, s)
 			}
 		}
@@ -180,11 +179,8 @@ func TestWindowAgreesWithACountAndADeadline(t *testing.T) {
 			if (got.Verdict == Fits) != fits || got.Remaining != r.Size-spent || got.Reset.Microseconds() != int64(end-now) {
 				t.Fatalf("%+v: cost %d gave %+v; want %d spent until %d", r, cost, got, spent, end)
 			}
-			if word, ok := r.Pack(&s, origin); ok {
-				var unpacked State
-				if r.Unpack(word, origin, now, &unpacked); unpacked != s {
-					t.Fatalf("%+v: %+v changed by being packed", r, s)
-				}
+			if word, ok := r.Pack(s, origin); ok && r.Unpack(word, origin, now) != s {
+				t.Fatalf("%+v: %+v changed by being packed", r, s)
 			}
 		}
 	}

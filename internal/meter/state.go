@@ -75,15 +75,14 @@ func (s State) refill(now Instant, count int64) State {
 // Take spends cost from a state that has been advanced to now, if the balance
 // covers it. Otherwise it leaves s as it is. It describes the result in o.
 func (r *Rule) Take(s *State, now Instant, cost int64, o *Outcome) {
-	owed := s.owed.plus(product(cost, r.Per))
-	short := owed.minus(product(r.Size, r.Per))
+	owed, short := r.spend(s.owed, cost)
 	if short == (wide{}) {
 		s.owed = owed
 		if r.Shape == Window && s.At == 0 {
 			s.At = r.WindowEnd(now)
 		}
 	}
-	r.Describe(s, now, o)
+	r.Describe(*s, now, o)
 	switch {
 	case short == wide{}:
 	case cost > r.Size && r.Size > 0:
@@ -95,8 +94,14 @@ func (r *Rule) Take(s *State, now Instant, cost int64, o *Outcome) {
 	}
 }
 
+// spend returns what would be owed after cost, and by how much that is too much.
+func (r *Rule) spend(owed wide, cost int64) (next, short wide) {
+	next = owed.plus(product(cost, r.Per))
+	return next, next.minus(product(r.Size, r.Per))
+}
+
 // Describe reports the balance of a state that has been advanced to now.
-func (r *Rule) Describe(s *State, now Instant, o *Outcome) {
+func (r *Rule) Describe(s State, now Instant, o *Outcome) {
 	*o = Outcome{}
 	switch r.Shape {
 	case Bucket:
@@ -149,21 +154,6 @@ func (r *Rule) Adopt(old *Rule, s State, now Instant) State {
 		s = r.Owing(units, product(part, r.Per).over(old.Per), s.At, s.Level)
 	}
 	return r.Advance(s, now)
-}
-
-// Unhurried reports whether taking cost from s, which has been advanced to now,
-// succeeds and leaves the same state at any time in the next second. It does for
-// a window that goes on that long, and for a plain bucket that is not full by then.
-func (r *Rule) Unhurried(s *State, now Instant, cost int64) bool {
-	switch {
-	case s.owed.plus(product(cost, r.Per)).exceeds(product(r.Size, r.Per)):
-		return false
-	case r.Shape == Bucket:
-		return r.Step == 0 && s.owed.exceeds(product(second, r.Count))
-	case r.Shape == Window:
-		return s.At > now+second
-	}
-	return true
 }
 
 // Idle reports whether an advanced state is as good as none, so that forgetting it changes nothing.
