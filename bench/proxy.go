@@ -14,6 +14,9 @@ import (
 	"github.com/weir/weir/internal/testbed"
 )
 
+// Weir tunes its garbage collector, so the peers in Go run with theirs tuned too.
+const usualGC, tunedGC = "GOGC=100", "GOGC=400"
+
 // Each proxy stands before the same nginx, and counts by client address. Weir
 // runs as it comes, so it alone also writes limit headers and a problem body.
 func init() {
@@ -23,17 +26,19 @@ func init() {
 		load := func(name, url string, target float64) contender { return r.wrk(name, url, false, target) }
 		r.compare("a limit that admits all, wrk -t1 -c64", perSecond,
 			load("weir", weirProxy(r, api, perSecondAllowed, "s"), 0),
-			load("Traefik", traefikProxy(r, api, perSecondAllowed, "s", false), 2),
-			load("Traefik fastProxy", traefikProxy(r, api, perSecondAllowed, "s", true), 1.3),
+			load("Traefik", traefikProxy(r, api, perSecondAllowed, "s", usualGC, false), 2),
+			load("Traefik, "+tunedGC, traefikProxy(r, api, perSecondAllowed, "s", tunedGC, false), 2),
+			load("Traefik fastProxy, "+tunedGC, traefikProxy(r, api, perSecondAllowed, "s", tunedGC, true), 1.3),
 			load("nginx", nginxProxy(r, api, perSecondAllowed, "s"), 0.5),
-			load("Caddy (it has no limiter)", caddyProxy(r, api), 0))
+			load("Caddy with no limit, "+tunedGC, caddyProxy(r, api), 0))
 	}
 	rows["proxy-refused"] = func(r *run) {
 		api := sampleAPI(r)
 		load := func(name, url string, target float64) contender { return r.wrk(name, url, true, target) }
 		r.compare("a limit that is spent, wrk -t1 -c64", perSecond,
 			load("weir", weirProxy(r, api, 1, "m"), 0),
-			load("Traefik", traefikProxy(r, api, 1, "m", false), 1.3),
+			load("Traefik", traefikProxy(r, api, 1, "m", usualGC, false), 1.3),
+			load("Traefik, "+tunedGC, traefikProxy(r, api, 1, "m", tunedGC, false), 1.3),
 			load("nginx", nginxProxy(r, api, 1, "m"), 0))
 	}
 }
@@ -60,7 +65,7 @@ func nginxProxy(r *run, api string, calls int, period string) string {
 		}`, calls))
 }
 
-func traefikProxy(r *run, api string, calls int, period string, fast bool) string {
+func traefikProxy(r *run, api string, calls int, period, gc string, fast bool) string {
 	dir, addr := r.TempDir(), testbed.FreeAddr(r)
 	routes := testbed.WriteFile(r, dir, "routes.yaml", fmt.Sprintf(`http:
   routers: {api: {rule: 'PathPrefix("/")', service: api, middlewares: [calls]}}
@@ -74,7 +79,7 @@ func traefikProxy(r *run, api string, calls int, period string, fast bool) strin
 	if fast {
 		args = append(args, "--experimental.fastproxy=true")
 	}
-	return goPeer(r, dir, addr, "traefik", args...)
+	return goPeer(r, dir, addr, gc, "traefik", args...)
 }
 
 func caddyProxy(r *run, api string) string {
@@ -82,13 +87,13 @@ func caddyProxy(r *run, api string) string {
 	config := testbed.WriteFile(r, dir, "caddy.json", fmt.Sprintf(`{"admin": {"disabled": true, "config": {"persist": false}},
 "apps": {"http": {"servers": {"api": {"listen": [%q], "automatic_https": {"disable": true}, "routes": [{"handle": [{"handler": "reverse_proxy",
 "upstreams": [{"dial": %q}], "transport": {"protocol": "http", "compression": false, "keep_alive": {"max_idle_conns_per_host": 256}}}]}]}}}}}`, addr, strings.TrimPrefix(api, "http://")))
-	return goPeer(r, dir, addr, "caddy", "run", "--config", config)
+	return goPeer(r, dir, addr, tunedGC, "caddy", "run", "--config", config)
 }
 
-// goPeer starts a peer that is written in Go, with the collector tuned as its operator would.
-func goPeer(r *run, dir, addr, program string, args ...string) string {
+// goPeer starts a peer that is written in Go.
+func goPeer(r *run, dir, addr, gc, program string, args ...string) string {
 	cmd := exec.Command(testbed.Program(r, program), args...)
-	cmd.Dir, cmd.Env = dir, append(os.Environ(), "GOGC=400", "HOME="+dir, "XDG_CONFIG_HOME="+dir, "XDG_DATA_HOME="+dir)
+	cmd.Dir, cmd.Env = dir, append(os.Environ(), gc, "HOME="+dir, "XDG_CONFIG_HOME="+dir, "XDG_DATA_HOME="+dir)
 	url := "http://" + addr
 	testbed.Start(r, cmd).Await("serve its route", func() bool {
 		resp, err := http.Get(url)

@@ -11,8 +11,12 @@ import (
 	"time"
 )
 
-// unwatched is how long a call runs before it starts to watch its context.
-const unwatched = 50 * time.Millisecond
+const (
+	// unwatched is the longest that a call runs before it starts to watch its context.
+	unwatched = 50 * time.Millisecond
+	// justUsed is how long after a reply a request that can be sent again skips the check for staleness.
+	justUsed = time.Millisecond
+)
 
 // errStale reports a connection that the upstream closed, or wrote to, while it was idle. Nothing was sent on it.
 var errStale = errors.New("the upstream closed an idle connection")
@@ -26,11 +30,14 @@ type conn struct {
 	onFD   func(fd uintptr) bool // c.step, bound once
 
 	idleSince time.Duration // since epoch; zero if it is new
+	alarm     time.Time     // the read deadline, if start set it
+	bodiless  bool          // the last reply was of a kind to which a faulty server may yet add a body
 
 	// The rest belongs to the current call.
 	ctx      context.Context
 	deadline time.Time   // for the head of the reply; zero once that has come
 	unwatch  func() bool // nil until the context is watched
+	check    bool        // for staleness, before sending
 	heard    bool        // some of the reply has come
 	unsent   []byte
 	sendErr  error
@@ -57,7 +64,10 @@ func (c *conn) start(ctx context.Context, now time.Time, timeout time.Duration) 
 	if timeout > 0 {
 		c.deadline, wait = now.Add(timeout), min(wait, timeout)
 	}
-	_ = c.net.SetReadDeadline(now.Add(wait))
+	if left := c.alarm.Sub(now); c.alarm.IsZero() || left < wait/2 || left > wait { // or else an earlier call's will do
+		c.alarm = now.Add(wait)
+		_ = c.net.SetReadDeadline(c.alarm)
+	}
 }
 
 // watch closes the connection when the call's context ends.
@@ -65,6 +75,7 @@ func (c *conn) watch() {
 	if c.unwatch == nil {
 		c.unwatch = context.AfterFunc(c.ctx, c.close)
 	}
+	c.alarm = time.Time{}
 	_ = c.net.SetReadDeadline(c.deadline)
 }
 
@@ -121,8 +132,7 @@ func (c *conn) step(fd uintptr) bool {
 		return true
 	}
 	c.unsent = nil
-	// A new connection is not checked: TLS session tickets may be waiting on it.
-	if c.idleSince != 0 && !c.silent(fd) {
+	if c.check && !c.silent(fd) {
 		c.sendErr = errStale
 	} else {
 		_, c.sendErr = c.net.Write(request)

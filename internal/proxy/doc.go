@@ -20,6 +20,7 @@
 //   - Just before a connection is reused, the kernel is asked whether anything
 //     has arrived on it. If so, it is dropped with nothing sent. The check takes
 //     the place of the first read for the reply, which would have found nothing.
+//     Only a safe request on a connection that was busy a moment ago goes without.
 //   - The upstream may still close it while the request is on the wire. A request
 //     with a safe method (GET, HEAD, OPTIONS, TRACE) is then sent again, once, on
 //     a new connection. No other is, whatever its headers say.

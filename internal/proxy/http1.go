@@ -64,6 +64,8 @@ func (x *exchange) converse(c *conn, now time.Time) (reusable bool, err error) {
 		x.upload.clock.run()
 	}
 	c.start(x.ctx, now, timeout)
+	// A new connection is not checked: TLS session tickets may be waiting on it.
+	c.check = c.idleSince != 0 && (c.bodiless || !x.safe() || now.Sub(epoch)-c.idleSince > justUsed)
 	if err = c.send(x.wire, x.upload == nil); errors.Is(err, errStale) {
 		return false, err
 	}
@@ -85,7 +87,7 @@ func (x *exchange) converse(c *conn, now time.Time) (reusable bool, err error) {
 		return false, x.tunnel(c, h)
 	}
 	x.begin(h)
-	if x.r.Method != http.MethodHead && h.status != http.StatusNoContent && h.status != http.StatusNotModified {
+	if c.bodiless = x.bodiless(h); !c.bodiless {
 		if err := x.readBody(c, h); err != nil {
 			return false, err
 		}

@@ -85,7 +85,7 @@ func (x *exchange) stream() error {
 		h.fields, h.length = append(h.fields, field{"Trailer", name}), -1 // HTTP/1.1 has trailers only after chunks
 	}
 	x.begin(h)
-	if x.r.Method == http.MethodHead || h.status == http.StatusNoContent || h.status == http.StatusNotModified {
+	if x.bodiless(h) {
 		return nil
 	}
 	if h.length < 0 {

@@ -70,6 +70,11 @@ func (x *exchange) begin(h head) {
 	x.w.WriteHeader(h.status)
 }
 
+// bodiless reports whether the reply ends with its head, whatever length that gives.
+func (x *exchange) bodiless(h head) bool {
+	return x.r.Method == http.MethodHead || h.status == http.StatusNoContent || h.status == http.StatusNotModified
+}
+
 func (x *exchange) write(b []byte) error {
 	if _, err := x.w.Write(b); err != nil {
 		return callerError{err}

@@ -14,15 +14,20 @@ var longAgo = time.Unix(1, 0)
 // nothing for the policy's write timeout, however long the reply as a whole.
 type conn struct {
 	net.Conn
+	reader   reader
 	listener *listener
 	// explicit reports that someone else has set the write deadline, which then stands.
 	explicit atomic.Bool
 }
 
-func newConn(tcp *net.TCPConn, l *listener) *conn {
+func newConn(tcp net.Conn, l *listener) *conn {
 	_ = tcp.SetWriteDeadline(longAgo)
-	return &conn{Conn: tcp, listener: l}
+	return &conn{Conn: tcp, listener: l, reader: reader{conn: tcp, wake: make(chan struct{}, 1)}}
 }
+
+func (c *conn) Read(b []byte) (int, error) { return c.reader.read(b) }
+
+func (c *conn) SetReadDeadline(t time.Time) error { return c.reader.setDeadline(t) }
 
 // Write renews the deadline only when it finds it passed, so most writes touch no
 // timer. The price is that a stalled caller may get a quarter more than its time.
