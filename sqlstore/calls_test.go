@@ -110,7 +110,7 @@ func TestCalls(t *testing.T) {
 				mustWrite(t, s, true, claims[i])
 			}
 			mustWrite(t, s, true, claimOf(3, 1))
-			if listed, err := s.UnknownCalls(t.Context(), claims[0].ID, 10); len(listed) != 2 || listed[0].ID != claims[1].ID || listed[0].Route != "pay" {
+			if listed, err := s.UnknownCalls(t.Context(), claims[0].Tenant, claims[0].ID, 10); len(listed) != 2 || listed[0].ID != claims[1].ID || listed[0].Route != "pay" {
 				t.Errorf("got %+v, %v", listed, err)
 			}
 			if err := errors.Join(s.AbandonCall(t.Context(), claims[1].ID), s.ReleaseCall(t.Context(), claims[2].ID)); err != nil {

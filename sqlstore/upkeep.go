@@ -77,7 +77,7 @@ func (s *store) ReleaseCall(ctx context.Context, id records.CallID) error {
 	return s.updateCall(ctx, id, `state = 0, expires_at = 0`, s.unknownKey())
 }
 
-func (s *store) UnknownCalls(ctx context.Context, after records.CallID, most int) ([]records.UnknownCall, error) {
+func (s *store) UnknownCalls(ctx context.Context, tenant string, after records.CallID, most int) ([]records.UnknownCall, error) {
 	if err := s.ready(ctx); err != nil {
 		return nil, err
 	}
@@ -90,5 +90,5 @@ func (s *store) UnknownCalls(ctx context.Context, after records.CallID, most int
 		u.ClaimedAt, u.ExpiresAt = time.UnixMilli(claimed).UTC(), time.UnixMilli(expires).UTC()
 		return err
 	}, `WITH doubtful AS MATERIALIZED (SELECT id, tenant, route, claimed_at, expires_at FROM calls WHERE `+s.unknownKey()+`)
-		SELECT * FROM doubtful WHERE id > $1 ORDER BY id LIMIT $2`, after[:], most)
+		SELECT * FROM doubtful WHERE id > $1 AND $2 IN ('', tenant) ORDER BY id LIMIT $3`, after[:], storable(tenant), most)
 }

@@ -22,6 +22,7 @@ func recordCommands() []*cobra.Command {
 		group("keys", "Hand out, change and revoke API keys",
 			keysCreate(), keysList(), keysShow(), keysUpdate(), keysRotate(), keysRevoke(), keysImport()),
 		overrideCommand(),
+		idempotencyCommand(),
 		auditCommand(),
 	}
 }

@@ -41,6 +41,11 @@ func (a *API) addEndpoints() {
 		return o.ClearOverrideID(r.Context(), r.PathValue("id"))
 	})
 
+	a.Handle("GET /api/idempotency", ok, Paged("tenant", (*Operator).ListUnknown))
+	a.Handle("POST /api/idempotency/{id}/release", ok, func(o *Operator, r *http.Request) (any, error) {
+		return o.Release(r.Context(), r.PathValue("id"))
+	})
+
 	a.Handle("GET /api/audit", ok, Paged("subject", (*Operator).Audit))
 	a.Mount("GET /api/openapi.yaml", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/yaml")

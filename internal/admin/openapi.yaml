@@ -253,6 +253,56 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Override"}
         default: {$ref: "#/components/responses/Problem"}
+  /api/idempotency:
+    get:
+      operationId: listUnknownOutcomes
+      summary: List the idempotency keys whose outcome is unknown
+      parameters:
+        - {name: tenant, in: query, schema: {type: string}}
+        - $ref: "#/components/parameters/after"
+        - $ref: "#/components/parameters/size"
+      responses:
+        "200":
+          description: One page
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [items]
+                properties:
+                  items:
+                    type: array
+                    items:
+                      type: object
+                      additionalProperties: false
+                      required: [id, tenant, route, claimedAt, expiresAt]
+                      properties:
+                        id: {type: string, description: The record that an outcome_unknown answer names}
+                        tenant: {type: string}
+                        route: {type: string}
+                        claimedAt: {$ref: "#/components/schemas/Time"}
+                        expiresAt: {$ref: "#/components/schemas/Time"}
+                  next: {$ref: "#/components/schemas/Next"}
+        default: {$ref: "#/components/responses/Problem"}
+  /api/idempotency/{id}/release:
+    parameters:
+      - $ref: "#/components/parameters/id"
+    post:
+      operationId: releaseIdempotencyKey
+      summary: Free a key whose outcome is unknown, so that its next request makes the call
+      responses:
+        "200":
+          description: The key is free
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [released]
+                properties:
+                  released: {type: string, description: The record's ID}
+        default: {$ref: "#/components/responses/Problem"}
   /api/audit:
     get:
       operationId: listEvents

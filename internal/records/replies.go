@@ -24,8 +24,8 @@ type Replies interface {
 	// CancelCall asks the owner of a running call to stop.
 	CancelCall(ctx context.Context, id CallID) error
 
-	// UnknownCalls lists the keys whose outcome is unknown, in the order of their ids.
-	UnknownCalls(ctx context.Context, after CallID, most int) ([]UnknownCall, error)
+	// UnknownCalls lists the keys whose outcome is unknown, in the order of their ids. An empty tenant lists all.
+	UnknownCalls(ctx context.Context, tenant string, after CallID, most int) ([]UnknownCall, error)
 	// ReleaseCall frees such a key. For any other it returns ErrNotFound.
 	ReleaseCall(ctx context.Context, id CallID) error
 	// SweepCalls deletes some of the calls that have expired, and says how many.
