@@ -43,6 +43,17 @@ func TestCallerWhoStopsSendingIsCutOff(t *testing.T) {
 			}
 		})
 	}
+	trickle, answer := g.raw("PUT /api HTTP/1.1\r\nHost: h\r\nContent-Length: 100\r\n\r\n")
+	go func() {
+		for err := error(nil); err == nil; time.Sleep(200 * time.Millisecond) {
+			_, err = trickle.Write([]byte("x"))
+		}
+	}()
+	checks = append(checks, func() {
+		if got, _ := answer.ReadString('\n'); strings.Contains(got, "200") {
+			t.Errorf("a trickled body got %q", got)
+		}
+	})
 	g.speak(2)
 	stalled, _ := io.Pipe()
 	defer stalled.Close()

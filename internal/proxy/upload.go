@@ -55,9 +55,6 @@ func newUpload(x *exchange) *upload {
 	x.ctx = u.ctx
 	u.clock = newClock(x.call.Timeout, u.cancel)
 	u.proceed = sync.OnceFunc(func() { close(u.wanted) })
-	if !u.expects {
-		u.proceed()
-	}
 	for name := range x.r.Trailer {
 		if httpguts.ValidHeaderFieldName(name) && httpguts.ValidTrailerHeader(name) && x.passes(name, nil) {
 			if u.trailer == nil {
@@ -76,11 +73,13 @@ func (u *upload) Read(b []byte) (int, error) {
 	if u.drained.Load() {
 		return 0, io.EOF
 	}
-	select {
-	case <-u.wanted:
-	case <-u.ctx.Done():
-	case <-time.After(continueWait):
-		u.proceed()
+	if u.expects {
+		select {
+		case <-u.wanted:
+		case <-u.ctx.Done():
+		case <-time.After(continueWait):
+			u.proceed()
+		}
 	}
 	select {
 	case u.turn <- struct{}{}:

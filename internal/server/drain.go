@@ -41,8 +41,12 @@ func (s *Server) drain() {
 	s.eachFront((*listener).retire)
 	s.closing.Store(true)
 
+	var runs sync.WaitGroup
+	runs.Go(func() { _ = s.gate.Drain(ctx) }) // which also ends the requests that follow a run's events
 	s.awaitLull(ctx)
 	s.eachFront(func(l *listener) { _ = l.http.Shutdown(ctx) })
+	runs.Wait()
+	_ = s.gate.Drain(ctx) // for runs that began meanwhile
 	if n := s.running(); n > 0 {
 		s.log.Warn("cutting off the calls that outlasted timeouts.drain", "running", n)
 		s.eachFront((*listener).abort)

@@ -6,14 +6,21 @@ import (
 	"time"
 )
 
+// stride is how much of a body of declared length must come within each timeout.
+// One without a length may be a stream of small messages, so any byte will do.
+const stride = 1 << 10
+
 // guarded cuts off a caller who stops sending its body, or stops reading an
-// HTTP/2 stream. Only a pause counts, so a long upload or stream is safe.
+// HTTP/2 stream. There is no limit on the whole, so a long upload or stream is safe.
 func (s *Server) guarded(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.ContentLength != 0 {
 			body := &timedBody{ReadCloser: r.Body, control: *http.NewResponseController(w), timeout: s.policy.Load().Timeouts.Body, stream: r.ProtoMajor == 2}
+			if r.ContentLength > 0 {
+				body.stride = stride
+			}
 			if !body.stream {
-				body.arm() // net/http reads what the handler leaves
+				_ = body.control.SetReadDeadline(time.Now().Add(body.timeout)) // net/http reads what the handler leaves
 			}
 			r = r.WithContext(r.Context()) // a copy: net/http looks at the type of the original's body
 			r.Body = body
@@ -32,17 +39,25 @@ type timedBody struct {
 	control http.ResponseController
 	timeout time.Duration
 	stream  bool // HTTP/2, where a deadline strikes even between reads
-	err     error
-}
+	stride  int
 
-func (b *timedBody) arm() { _ = b.control.SetReadDeadline(time.Now().Add(b.timeout)) }
+	// got and waited describe the current stride. Time between reads is not the caller's.
+	got    int
+	waited time.Duration
+	err    error
+}
 
 func (b *timedBody) Read(p []byte) (n int, err error) {
 	if b.err != nil { // the connection's deadline is net/http's again
 		return 0, b.err
 	}
-	b.arm()
+	start := time.Now()
+	_ = b.control.SetReadDeadline(start.Add(b.timeout - b.waited))
 	n, b.err = b.ReadCloser.Read(p)
+	b.waited += time.Since(start)
+	if b.got += n; b.got >= b.stride {
+		b.got, b.waited = 0, 0
+	}
 	if b.stream {
 		_ = b.control.SetReadDeadline(time.Time{})
 	}
