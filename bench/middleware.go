@@ -50,14 +50,14 @@ func serving(r *run, h http.Handler) func() {
 	}
 }
 
-func weirMiddleware(r *run, headers, limits string) http.Handler {
+func weirMiddleware(r *run, headers, match, limits string) http.Handler {
 	policy, err := weir.ParsePolicy(fmt.Appendf(nil, `
 headers: [%s]
 limits:
   calls: {per: [ip], window: {limit: %d, period: 1m}, on_failure: closed}
   time: {per: [ip], unit: time, bucket: {rate: 1000ms/s, burst: 1m}, on_failure: closed}
   running: {per: [ip], concurrency: {limit: 10}, on_failure: closed}
-routes: [{match: /, limits: [%s]}]`, headers, perMinute, limits))
+routes: [{match: %q, limits: [%s]}]`, headers, perMinute, match, limits))
 	r.check(err)
 	gate, err := weir.New(policy)
 	r.check(err)
@@ -82,12 +82,17 @@ func middleware(r *run) {
 	limiter, err := httplimit.NewMiddleware(store, httplimit.IPKeyFunc())
 	r.check(err)
 
-	ours := weirMiddleware(r, "x-ratelimit", "calls")
+	ours := weirMiddleware(r, "x-ratelimit", "/", "calls")
 	r.compare("one limit per address, with the three X-RateLimit headers", nanoseconds,
 		contender{name: "weir", measure: turn(ours)},
 		contender{name: "go-limiter's httplimit", measure: turn(limiter.Handle(noContent)), target: 2},
-		contender{name: "httprate", measure: turn(httprate.LimitByIP(perMinute, time.Minute)(noContent)), target: 2})
+		contender{name: "httprate", measure: turn(httprate.LimitBy(perMinute, time.Minute, httprate.KeyFunc(httplimit.IPKeyFunc()))(noContent)), target: 2})
 	r.atMost("allocations a request", testing.AllocsPerRun(1000, serving(r, ours)), 3, "")
-	r.Logf("with the IETF headers too: %s ns", figure(turn(weirMiddleware(r, "ietf, x-ratelimit", "calls"))()))
-	r.Logf("and with limits on time and concurrency: %s ns", figure(turn(weirMiddleware(r, "ietf, x-ratelimit", "calls, time, running"))()))
+	for _, more := range [][4]string{
+		{"with a route to match", "x-ratelimit", "GET /v1/{kind}", "calls"},
+		{"and the IETF headers", "ietf, x-ratelimit", "GET /v1/{kind}", "calls"},
+		{"and limits on time and concurrency", "ietf, x-ratelimit", "GET /v1/{kind}", "calls, time, running"},
+	} {
+		r.Logf("%s: %s ns", more[0], figure(turn(weirMiddleware(r, more[1], more[2], more[3]))()))
+	}
 }
