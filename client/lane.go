@@ -56,8 +56,8 @@ type route struct {
 
 // Calls that wait for the same things stand in one line, so that none holds up a call that could go.
 type lineKey struct {
-	gauges gaugeSet
-	retry  bool
+	gauges       gaugeSet
+	known, retry bool
 }
 
 type line struct {
@@ -86,88 +86,86 @@ type delay struct {
 // enter returns when the call may leave. If that cannot be by limit, it returns
 // the delay at once, and the call must not be sent. onWait hears of a wait before it starts.
 func (l *lane) enter(ctx context.Context, t *ticket, now, limit time.Time, onWait func(delay)) (*delay, error) {
-	l.mu.Lock()
-	key := lineKey{l.latest, t.retry}
-	r, known := l.routes[t.route]
-	if known {
-		key.gauges = r.gauges
-	}
-	if now.Before(r.shutUntil) {
-		l.mu.Unlock()
-		return &delay{r.shutBy.Wait - now.Sub(r.shutAt), r.shutBy, r.shutBy.Kind}, nil
-	}
-	q, ahead := l.lines[key], 0
-	if q != nil {
-		ahead = q.length
-	}
-	d := l.tryLocked(t, &r, known, now, limit, ahead)
-	if d.wait == 0 && ahead == 0 {
-		l.mu.Unlock()
-		return nil, nil
-	}
-	if d.kind != 0 && now.Add(d.wait).After(limit) || l.waiting >= maxWaiting {
-		l.mu.Unlock()
-		return &delay{d.wait, d.cause, max(d.kind, CountLimited)}, nil
-	}
-	if q == nil {
-		if q = (&line{head: make(chan struct{}, 1)}); l.lines == nil {
-			l.lines = map[lineKey]*line{}
-		}
-		l.lines[key] = q
-	}
-	q.length++
-	l.waiting++
-	l.mu.Unlock()
-	defer l.leave(key, q)
-	return l.queue(ctx, t, q, d, limit, onWait)
-}
-
-// queue waits for the front of a line, and there for the lane.
-func (l *lane) queue(ctx context.Context, t *ticket, q *line, d delay, limit time.Time, onWait func(delay)) (*delay, error) {
-	told := d.kind != 0
-	if told {
-		onWait(d)
-	}
-	timer := time.NewTimer(max(time.Until(limit), scoutPatience))
-	defer timer.Stop()
-	select {
-	case q.head <- struct{}{}:
-		defer func() { <-q.head }()
-	case <-timer.C:
-		return &delay{d.wait, d.cause, max(d.kind, CountLimited)}, ctx.Err()
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-	for {
-		now := time.Now()
+	var (
+		q    *line // the one that the call stands in, at the front
+		key  lineKey
+		told bool
+	)
+	defer func() { l.leave(key, q, true) }()
+	for ; ; now = time.Now() {
 		l.mu.Lock()
 		r, known := l.routes[t.route]
-		d := l.tryLocked(t, &r, known, now, limit, 0)
-		if d.wait > 0 && l.changed == nil {
+		if !known {
+			r.gauges = l.latest
+		}
+		belongs, ahead := lineKey{r.gauges, known, t.retry}, 0
+		joining := q == nil || belongs != key
+		if joining && l.waiting > 0 && l.lines[belongs] != nil {
+			ahead = l.lines[belongs].length
+		}
+		d := l.tryLocked(t, &r, known, now, limit, ahead)
+		switch {
+		case d.wait == 0 && ahead == 0:
+			l.mu.Unlock()
+			return nil, nil
+		case d.kind != 0 && now.Add(d.wait).After(limit), q == nil && l.waiting >= maxWaiting:
+			l.mu.Unlock()
+			return &delay{d.wait, d.cause, max(d.kind, CountLimited)}, nil
+		case l.changed == nil:
 			l.changed = make(chan struct{})
 		}
-		changed := l.changed
+		changed, next := l.changed, q
+		if joining {
+			next = l.joinLocked(belongs)
+		}
 		l.mu.Unlock()
-		switch {
-		case d.wait == 0:
-			return nil, nil
-		case d.kind != 0 && now.Add(d.wait).After(limit):
-			return &delay{d.wait, d.cause, d.kind}, nil
-		case d.kind != 0 && !told:
+
+		if d.kind != 0 && !told {
 			told = true
 			onWait(d)
 		}
-		timer.Reset(d.wait)
-		select {
-		case <-timer.C:
-		case <-changed:
-		case <-ctx.Done():
-			return nil, ctx.Err()
+		if !joining {
+			select {
+			case <-time.After(d.wait):
+			case <-changed:
+			case <-ctx.Done():
+				return nil, ctx.Err()
+			}
+			continue
 		}
+		l.leave(key, q, true)
+		q = nil
+		select {
+		case next.head <- struct{}{}:
+			q, key = next, belongs
+			continue
+		case <-time.After(max(limit.Sub(now), scoutPatience)):
+		case <-ctx.Done():
+		}
+		l.leave(belongs, next, false)
+		return &delay{d.wait, d.cause, max(d.kind, CountLimited)}, ctx.Err()
 	}
 }
 
-func (l *lane) leave(key lineKey, q *line) {
+func (l *lane) joinLocked(key lineKey) *line {
+	q := l.lines[key]
+	if q == nil {
+		q = &line{head: make(chan struct{}, 1)}
+		l.lines = put(l.lines, key, q, 2*maxWaiting)
+	}
+	q.length++
+	l.waiting++
+	return q
+}
+
+// leave takes a call out of a line, which may be nil.
+func (l *lane) leave(key lineKey, q *line, atFront bool) {
+	if q == nil {
+		return
+	}
+	if atFront {
+		<-q.head
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.waiting--
@@ -185,9 +183,6 @@ func (l *lane) tryLocked(t *ticket, r *route, known bool, now, limit time.Time, 
 		return delay{l.pausedUntil.Sub(now), l.pausedBy, l.pausedBy.Kind}
 	}
 	gauges := &r.gauges
-	if !known {
-		gauges = &l.latest
-	}
 	for _, g := range gauges {
 		if g == nil {
 			break
