@@ -139,6 +139,7 @@ func clientOverhead(r *run) {
 		{"Weir's headers for a count limit", []string{
 			"RateLimit", `"calls";r=99999999;t=1`, "RateLimit-Policy", `"calls";q=100000000;w=1;weir-refill=1000`,
 			"X-RateLimit-Limit", "100000000", "X-RateLimit-Remaining", "99999999", "X-RateLimit-Reset", "1"}},
+		{"Weir's headers for a time budget", []string{"X-Provisioned-Ms", "100000000", "X-Provisioned-Ms-Remaining", "28799980", "X-Provisioned-Ms-Cost", "2"}},
 	} {
 		header := http.Header{"Content-Type": {"application/json"}, "Content-Length": {strconv.Itoa(len(text))}, "Date": {time.Now().UTC().Format(http.TimeFormat)}}
 		for pair := range slices.Chunk(c.headers, 2) {

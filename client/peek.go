@@ -62,16 +62,8 @@ func suspect(h http.Header, req *http.Request) bool {
 
 // envelope reports whether the body of a success begins like one that can hold a refusal.
 func envelope(body []byte) bool {
-	body = trimStart(body)
-	if len(body) == 0 {
-		return false
-	}
 	start := body[:min(len(body), 128)]
-	if body[0] == '<' {
-		return bytes.Contains(start, []byte("<response"))
-	}
-	return body[0] == '{' && (bytes.Contains(start, []byte(`"response"`)) || bytes.Contains(start, []byte(`"errors"`)) ||
-		bytes.Contains(start, []byte(`"extensions"`)))
+	return bytes.Contains(start, []byte("response")) || bytes.Contains(start, []byte("errors")) || bytes.Contains(start, []byte("extensions"))
 }
 
 func trimStart(body []byte) []byte {
@@ -165,7 +157,10 @@ func first(h http.Header, name string) string {
 }
 
 func mediaType(h http.Header) string {
-	media, _, _ := strings.Cut(first(h, "Content-Type"), ";")
+	media := first(h, "Content-Type")
+	if i := strings.IndexByte(media, ';'); i >= 0 {
+		media = media[:i]
+	}
 	return strings.TrimSpace(media)
 }
 

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"math"
 	"net/http"
 	"strconv"
@@ -128,124 +129,107 @@ func (r *report) readFamily(f *family, h http.Header, now time.Time) {
 // readIETF reads RateLimit in each form that the draft has had.
 func (r *report) readIETF(fields, policies []string) {
 	for _, field := range fields {
-		if p := readParams(field, ','); p.dictionary { // limit=100, remaining=50, reset=5
-			r.addIETF("", p)
-			continue
-		}
 		for field != "" {
-			var item string
-			item, field = cutUnquoted(field, ',')
-			name, rest := cutUnquoted(item, ';')
-			p := readParams(rest, ';')
-			if p.window > 0 && !p.hasReset { // a later draft's w is this one's t
-				p.reset, p.hasReset = p.window, true
+			var state, policy item
+			field = state.read(field)
+			for _, rest := range policies {
+				for rest != "" && (policy.name != state.name || policy.name == "") {
+					rest = policy.read(rest)
+				}
 			}
-			policy := findPolicy(policies, name)
-			if policy.unit != "" && !strings.HasPrefix(policy.unit, `"request`) {
+			if policy.name != state.name {
+				policy = item{}
+			}
+			m := reading{id: recent.KeyOf("ietf", state.name), size: max(state.size, policy.size), remaining: state.remaining}
+			if policy.refill > 0 {
+				m.shape, m.rate = bucket, m.size*1000/policy.refill
+			}
+			if !state.hasReset { // a later draft's w is this one's t
+				state.reset = cmp.Or(state.window, policy.window)
+			}
+			if m.reset = seconds(state.reset); state.hasRemaining && (state.hasReset || m.reset > 0) && !policy.otherUnit {
+				r.add(m)
+			}
+		}
+	}
+}
+
+// An item is one member of RateLimit or RateLimit-Policy, or all of the older form "limit=9, remaining=5, reset=2".
+type item struct {
+	name                                   string
+	size, remaining, reset, window, refill float64
+	hasRemaining, hasReset, otherUnit      bool
+}
+
+// read reads the item at the start of s, in one pass, and returns what follows it.
+func (it *item) read(s string) (rest string) {
+	*it = item{}
+	start, equals, quoted := 0, -1, false
+	for i := 0; i <= len(s); i++ {
+		c := byte(',')
+		if i < len(s) {
+			if c = s[i]; c > '=' && c != '\\' {
 				continue
 			}
-			if p.size, p.refill = policy.size, policy.refill; !p.hasReset && policy.window > 0 {
-				p.reset, p.hasReset = policy.window, true
-			}
-			r.addIETF(name, p)
 		}
-	}
-}
-
-func (r *report) addIETF(name string, p params) {
-	m := reading{id: recent.KeyOf("ietf", name), size: p.size, remaining: p.remaining, reset: seconds(p.reset)}
-	if p.refill > 0 && p.size > 0 {
-		m.shape, m.rate = bucket, p.size*1000/p.refill
-	}
-	if p.hasRemaining && p.hasReset {
-		r.add(m)
-	}
-}
-
-func findPolicy(policies []string, name string) params {
-	for _, field := range policies {
-		for field != "" {
-			var item string
-			item, field = cutUnquoted(field, ',')
-			if n, rest := cutUnquoted(item, ';'); n == name {
-				return readParams(rest, ';')
-			}
-		}
-	}
-	return params{}
-}
-
-type params struct {
-	size, remaining, reset, window, refill float64
-	unit                                   string
-	hasRemaining, hasReset, dictionary     bool
-}
-
-func readParams(s string, separator byte) (p params) {
-	if separator == ',' && strings.HasPrefix(s, `"`) {
-		return p
-	}
-	for s != "" {
-		var param string
-		param, s = cutUnquoted(s, separator)
-		key, value, _ := strings.Cut(param, "=")
-		switch key {
-		case "r", "a", "remaining":
-			p.remaining, p.hasRemaining = number(value)
-			p.dictionary = key == "remaining"
-		case "t", "reset":
-			p.reset, p.hasReset = number(value)
-		case "q", "limit":
-			p.size, _ = number(value)
-		case "w":
-			p.window, _ = number(value)
-		case "weir-refill":
-			p.refill, _ = number(value)
-		case "qu":
-			p.unit = value
-		}
-	}
-	return p
-}
-
-// cutUnquoted cuts s at the first separator outside quotes, and trims the first part.
-func cutUnquoted(s string, separator byte) (before, after string) {
-	quoted := false
-	for i := 0; i < len(s); i++ {
-		switch c := s[i]; {
-		case c == separator && !quoted:
-			return strings.TrimSpace(s[:i]), s[i+1:]
+		switch {
 		case c == '"':
 			quoted = !quoted
-		case c == '\\' && quoted:
+		case quoted && c == '\\':
 			i++
+		case quoted:
+		case c == ' ' && i == start:
+			start++
+		case c == '=' && equals < 0:
+			equals = i
+		case c == ';' || c == ',':
+			if equals >= 0 {
+				it.set(s[start:equals], s[equals+1:i])
+			} else if it.name == "" {
+				it.name = strings.TrimSpace(s[start:i])
+			}
+			if start, equals = i+1, -1; c == ',' && it.name != "" {
+				return s[min(start, len(s)):]
+			}
 		}
 	}
-	return strings.TrimSpace(s), ""
+	return ""
 }
 
-// number reads a decimal. It turns down what would not be safe to compute with.
-func number(s string) (float64, bool) {
-	const longest = 32
-	if s == "" || len(s) > longest {
-		return 0, false
+func (it *item) set(key, value string) {
+	x, ok := number(value)
+	switch key {
+	case "r", "a", "remaining":
+		it.remaining, it.hasRemaining = x, ok
+	case "t", "reset":
+		it.reset, it.hasReset = x, ok
+	case "q", "limit":
+		it.size = x
+	case "w":
+		it.window = x
+	case "weir-refill":
+		it.refill = x
+	case "qu":
+		it.otherUnit = !strings.HasPrefix(value, `"request`)
 	}
-	x, scale := 0.0, 0.0
-	digits := strings.TrimPrefix(s, "-")
-	for i := range len(digits) {
-		switch c := digits[i]; {
-		case c >= '0' && c <= '9':
-			x, scale = x*10+float64(c-'0'), scale*10
-		case c == '.' && scale == 0 && len(digits) > 1:
-			scale = 1
-		default:
-			return 0, false
+}
+
+// number reads a decimal. It keeps to a range that is safe to compute with.
+func number(s string) (float64, bool) {
+	var n int64
+	for i := 0; i < len(s) && i < 18 && s[i]-'0' <= 9; i++ {
+		if n = n*10 + int64(s[i]-'0'); i == len(s)-1 {
+			return float64(n), true
 		}
 	}
-	if len(digits) < len(s) {
-		x = -x
+	if s == "" {
+		return 0, false
 	}
-	return x / max(scale, 1), digits != ""
+	x, err := strconv.ParseFloat(strings.TrimSpace(s), 64)
+	if err != nil || math.IsNaN(x) {
+		return 0, false
+	}
+	return min(max(x, -1e18), 1e18), true
 }
 
 var dateLayouts = []string{http.TimeFormat, time.RFC3339, "2006-01-02T15:04Z07:00", time.RFC850, time.ANSIC, time.RFC1123Z}
@@ -258,11 +242,6 @@ func parseWait(s string, unit time.Duration, h http.Header, now time.Time) (time
 		return 0, false
 	}
 	x, ok := number(s)
-	if !ok {
-		if f, err := strconv.ParseFloat(s, 64); err == nil { // an exponent, or very many digits
-			x, ok = f, !math.IsNaN(f)
-		}
-	}
 	switch {
 	case ok && (x < epochSeconds || unit != time.Second):
 		return seconds(x * unit.Seconds()), x >= 0

@@ -176,7 +176,7 @@ func (t *Transport) call(req *http.Request) (*http.Response, error) {
 // attempt sends req once, and tells the lane what came of it.
 func (t *Transport) attempt(l *lane, pass *ticket, req *http.Request) (*http.Response, *Refusal, error) {
 	resp, err := t.send(sentOnce(req))
-	now := time.Now()
+	now := pass.sent.Add(time.Since(pass.sent)) // reads one clock, where time.Now reads two
 	if err != nil {
 		l.land(pass, nil, nil, 0, false, now)
 		return nil, nil, err
