@@ -29,7 +29,8 @@ const (
 type keeper struct {
 	// ledger is nil until a policy needs it, and then stays.
 	ledger atomic.Pointer[replay.Ledger]
-	drain  time.Duration
+	// drain is how long close waits for the calls that are running.
+	drain atomic.Int64
 }
 
 // configure runs at the start and on each reload, once the records are open.
@@ -37,12 +38,12 @@ func (k *keeper) configure(g *Gate, p *policy.Policy) {
 	if k.ledger.Load() == nil && slices.ContainsFunc(p.Routes, func(r *policy.Route) bool { return r.Idempotency != nil || r.Runs }) {
 		k.ledger.Store(replay.New(g.Records(), p.DataDir, g.log))
 	}
-	k.drain = p.Timeouts.Drain
+	k.drain.Store(int64(p.Timeouts.Drain))
 }
 
 func (k *keeper) close() error {
 	if l := k.ledger.Load(); l != nil {
-		ctx, cancel := context.WithTimeout(context.Background(), k.drain)
+		ctx, cancel := context.WithTimeout(context.Background(), time.Duration(k.drain.Load()))
 		defer cancel()
 		l.Drain(ctx)
 		l.Close()

@@ -34,6 +34,7 @@ func TestRuns(t *testing.T) {
 type runReport struct {
 	ID, Status string
 	Replayed   bool
+	Links      struct{ Events string }
 	Result     struct {
 		Status int
 		Body   json.RawMessage
@@ -118,6 +119,11 @@ func runLifecycle(t *testing.T, s keyedSetup) {
 	}
 	if got := f.post(0, "/v1/execute", "k", `{"n":1}`, "X-Version", "2").expect(202, "replayed").run().Status; got != "completed" {
 		t.Errorf("got %s", got)
+	}
+	for _, a := range []keyedAnswer{first, again} {
+		if text := f.get(0, a.run().Links.Events).text; strings.Contains(text, `"replayed":true`) != a.run().Replayed {
+			t.Errorf("after %s: got %s", a.text, text)
+		}
 	}
 	f.expectCalls(1)
 	if text := f.post(0, "/v1/execute", "", `{"mode":"turn"}`).expect(201, "").text; !strings.Contains(text, `{"mode":"turn"}`) {

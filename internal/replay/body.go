@@ -85,8 +85,8 @@ func (b *Body) read(r *http.Request, most int64) *reply.Refusal {
 }
 
 func (b *Body) sum(r *http.Request, depth int64) *reply.Refusal {
-	if b.file != nil {
-		// Parsing may hold a few times the body's size, so large bodies take turns.
+	if b.file != nil && MayBeJSON(r.Header) {
+		// Parsing may hold a few times the body's size, so large ones take turns.
 		select {
 		case b.ledger.parsing <- struct{}{}:
 			defer func() { <-b.ledger.parsing }()

@@ -46,7 +46,7 @@ func (v *View) follow(w http.ResponseWriter, r *http.Request) *reply.Refusal {
 	w.WriteHeader(http.StatusOK)
 	if seen == 0 {
 		seen++
-		writeEvent(w, seen, accepted, acceptance{ID: v.id, Status: running, Links: linksOf(v.prefix, v.id)})
+		writeEvent(w, seen, accepted, acceptance{ID: v.id, Status: running, Replayed: r.URL.Query().Get("replayed") == "true", Links: linksOf(v.prefix, v.id)})
 	}
 	for v.catchUp(w, &seen) == nil {
 		if v.status() != running {

@@ -136,7 +136,9 @@ func (v *View) status() string {
 
 // Acknowledge answers a repeat of the request that started the run.
 func (v *View) Acknowledge(w http.ResponseWriter) {
-	acknowledge(w, acceptance{ID: v.id, Status: v.status(), Replayed: true, Links: linksOf(v.prefix, v.id)})
+	a := acceptance{ID: v.id, Status: v.status(), Replayed: true, Links: linksOf(v.prefix, v.id)}
+	a.Links.Events += "?replayed=true" // so that the stream's first event can say so too
+	acknowledge(w, a)
 }
 
 func acknowledge(w http.ResponseWriter, a acceptance) {
