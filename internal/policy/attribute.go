@@ -131,7 +131,7 @@ func parseJSONPath(text string) (string, error) {
 
 // supplied reports whether any request can have the attribute. It is for checks that run finally.
 func (d *decoder) supplied(a *Attribute) bool {
-	return a.Index <= AttrHost || a.Source != "" || len(d.asked) > 0
+	return a.Index <= AttrHost || a.Source != "" || d.asked[AuthKey] || d.asked[AuthJWT] && a.Index == AttrUser
 }
 
 // attribute reads the name of an attribute, and returns nil if there is none.
@@ -166,7 +166,9 @@ func (v *value) per() []*Attribute {
 		}
 		per = append(per, a)
 		v.d.finally(func() {
-			if !v.d.supplied(a) {
+			if !v.d.supplied(a) && v.d.asked[AuthJWT] {
+				item.failf("nothing supplies %s; name the token's claim, as attributes: {%[1]s: {jwt_claim: NAME}}", a.Name)
+			} else if !v.d.supplied(a) {
 				item.failf("nothing supplies %s; give a route auth, or declare %[1]s under attributes", a.Name)
 			}
 		})

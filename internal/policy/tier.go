@@ -35,7 +35,7 @@ func byTier[T any](v *value, decode func(*value) T) map[string]T {
 	}
 	d.finally(func() {
 		if !d.supplied(d.p.Attributes[AttrTier]) {
-			v.failf("nothing selects a tier; give a route auth, or declare tier under attributes")
+			v.failf("nothing selects a tier; give a route auth: key, or declare tier under attributes")
 		}
 	})
 	return tiers
