@@ -119,6 +119,15 @@ func (p *keyedPair) settled(node int, path, key string) (got keyedReply) {
 	return got
 }
 
+func scanTo(lines *bufio.Scanner, want string) bool {
+	for lines.Scan() {
+		if lines.Text() == want {
+			return true
+		}
+	}
+	return false
+}
+
 func TestKeysAndRunsAcrossProcesses(t *testing.T) {
 	onBothRecordStores(t, map[string]func(*testing.T, string){
 		"a call that outlasts its lease runs once":          keyedOutlastsLease,
@@ -178,8 +187,7 @@ func keyedOwnerKilled(t *testing.T, stores string) {
 	}
 	defer response.Body.Close()
 	events := bufio.NewScanner(response.Body)
-	for events.Scan() && events.Text() != "data: committed" {
-	}
+	scanTo(events, "data: committed")
 	p.nodes[0].Kill()
 	killed.Store(true)
 
@@ -309,11 +317,9 @@ func keyedRunOwner(t *testing.T, stores string) {
 			t.Errorf("got %+v, want %d", got, want)
 		}
 	}
-	lines := bufio.NewScanner(response.Body)
-	for lines.Scan() && !strings.HasPrefix(lines.Text(), ":") {
-	}
-	if got := p.send(1, http.MethodPost, run+"/cancel", owner...); lines.Text() != ": heartbeat" || got.status != http.StatusOK {
-		t.Errorf("got %q, then %+v", lines.Text(), got)
+	beat := scanTo(bufio.NewScanner(response.Body), ": heartbeat")
+	if got := p.send(1, http.MethodPost, run+"/cancel", owner...); !beat || got.status != http.StatusOK {
+		t.Errorf("heartbeat %v, then %+v", beat, got)
 	}
 }
 

@@ -110,7 +110,8 @@ routes:
 			}
 		})
 	spent := 0
-	for ; f.post(0, "/slowly", fmt.Sprint("s", spent), "").StatusCode == http.StatusOK; spent++ {
+	for f.post(0, "/slowly", fmt.Sprint("s", spent), "").StatusCode == http.StatusOK {
+		spent++
 	}
 	time.Sleep(2 * time.Second)
 	f.post(0, "/slowly", fmt.Sprint("s", spent), "").expect(200, "")

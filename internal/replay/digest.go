@@ -73,7 +73,7 @@ func sumMultipart(body io.Reader, boundary string) ([]byte, error) {
 	var head bytes.Buffer
 	for {
 		part, err := parts.NextRawPart()
-		if err == io.EOF { //nolint:errorlint // a wrapped EOF is a body that lacks its last boundary
+		if err == io.EOF { // a wrapped EOF is a body that lacks its last boundary
 			return h.Sum(nil), nil
 		} else if err != nil {
 			return nil, err

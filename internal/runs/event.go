@@ -35,7 +35,8 @@ func (s *splitter) split(p []byte) (events [][]byte) {
 			s.line = append(s.line, p...)
 			break
 		}
-		line := append(s.line, p[:end]...)
+		s.line = append(s.line, p[:end]...)
+		line := s.line
 		if s.line, p = line[:0], p[end+1:]; !s.pastFirst {
 			line, s.pastFirst = bytes.TrimPrefix(line, []byte("\uFEFF")), true
 		}
