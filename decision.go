@@ -51,7 +51,8 @@ func (g *Gate) Admit(ctx context.Context, w Work) (*Decision, error) {
 		return nil, err
 	}
 	d := &Decision{engine: g.inner.Engine()}
-	if refusal := d.charge(ctx, p, w, values); refusal != nil {
+	refusal := d.charge(ctx, p, w, values)
+	if d.engine.Answered(refusal); refusal != nil {
 		d.Code, d.Limit, d.RetryAfter = string(refusal.Code), refusal.Limit, refusal.Wait()
 		return d, nil
 	}

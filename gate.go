@@ -70,7 +70,10 @@ func (g *Gate) Handler(next http.Handler) http.Handler { return g.inner.Handler(
 // Reload puts a new policy in force. What callers have spent is kept, by limit
 // name. On an error, such as for a policy that drops a limit that has a
 // [Limiter], the old policy stays.
-func (g *Gate) Reload(p *Policy) error {
+func (g *Gate) Reload(p *Policy) (err error) {
+	if m := g.inner.Monitor(); m != nil {
+		defer func() { m.Reloaded(err == nil) }()
+	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for name := range g.limiters {

@@ -8,20 +8,34 @@ import (
 
 	"github.com/weir/weir/internal/counter"
 	"github.com/weir/weir/internal/meter"
+	"github.com/weir/weir/internal/monitor"
 	"github.com/weir/weir/internal/policy"
 	"github.com/weir/weir/internal/reply"
 )
 
 // Admit takes all of a ticket's charges, or refuses and takes none.
 func (e *Engine) Admit(ctx context.Context, t *Ticket) *reply.Refusal {
+	refusal := e.decide(ctx, t)
+	if e.monitor != nil {
+		e.watchDecision(t, refusal)
+	}
+	return refusal
+}
+
+func (e *Engine) decide(ctx context.Context, t *Ticket) *reply.Refusal {
 	if t.chance != nil || len(t.Charges) == 0 {
 		t.Charges, t.Terms = t.Charges[:0], t.Terms[:0]
 		return t.chance
 	}
-	if e.shared != nil {
-		e.shared.Admit(ctx, t.Charges)
-	} else {
+	switch {
+	case e.shared == nil:
 		e.memory.Admit(ctx, t.Charges)
+	case e.monitor == nil:
+		e.shared.Admit(ctx, t.Charges)
+	default:
+		start := time.Now()
+		e.shared.Admit(ctx, t.Charges)
+		e.monitor.Waited(time.Since(start))
 	}
 	for i := range t.Charges {
 		if !t.Charges[i].Taken {
@@ -33,12 +47,14 @@ func (e *Engine) Admit(ctx context.Context, t *Ticket) *reply.Refusal {
 
 var singles = sync.Pool{New: func() any { return new(Ticket) }}
 
-// AdmitOne is Override and Admit for a charge that needs no settlement, where there is no Ticket to hand.
+// AdmitOne is Override, Admit and Answered for a charge that needs no settlement, where there is no Ticket to hand.
 func (e *Engine) AdmitOne(ctx context.Context, c *counter.Charge) *reply.Refusal {
 	if blocked := e.Override(c); blocked != nil {
+		e.Answered(blocked)
 		return blocked
 	}
-	if e.shared == nil {
+	direct := e.shared == nil && e.monitor == nil
+	if direct {
 		if e.memory.AdmitOne(c); c.Taken {
 			return nil
 		} else if c.Blocks() {
@@ -48,14 +64,15 @@ func (e *Engine) AdmitOne(ctx context.Context, c *counter.Charge) *reply.Refusal
 	t := singles.Get().(*Ticket)
 	defer singles.Put(t)
 	t.Reset()
-	single, _ := t.Append(c.Limit, c.Limit.OnFailure)
-	*single = *c
+	single, term := t.Append(c.Limit, c.Limit.OnFailure)
+	*single, term.Fixed = *c, true
 	decide := e.Admit
-	if e.shared == nil {
+	if direct {
 		decide = e.resolve
 	}
 	refusal := decide(ctx, t)
 	c.Outcome, c.Taken = t.Charges[0].Outcome, t.Charges[0].Taken
+	e.Answered(refusal)
 	return refusal
 }
 
@@ -76,7 +93,7 @@ func (e *Engine) resolve(ctx context.Context, t *Ticket) *reply.Refusal {
 	if t.Patient && e.expects(worst) {
 		t.Patient = false
 		time.Sleep(worst.Wait)
-		return e.Admit(ctx, t)
+		return e.decide(ctx, t)
 	}
 	return e.refuse(worst)
 }
@@ -121,8 +138,17 @@ func spent(l *policy.Limit) string {
 }
 
 // roll returns a random limit's refusal, or nil. It reads like a real one, since it is there to test clients.
-func roll(l *policy.Limit) *reply.Refusal {
-	if l.Shadow || rand.Float64() >= l.Random.Refuse {
+func (e *Engine) roll(l *policy.Limit, key string) *reply.Refusal {
+	outcome := monitor.Refused
+	if rand.Float64() >= l.Random.Refuse {
+		outcome = monitor.Admitted
+	} else if l.Shadow {
+		outcome = monitor.ShadowRefused
+	}
+	if e.monitor != nil {
+		e.monitor.Decided(l, key, outcome)
+	}
+	if outcome != monitor.Refused {
 		return nil
 	}
 	return &reply.Refusal{Code: reply.RateLimited, Limit: l.Name, RetryAfter: l.Random.RetryAfter, Detail: spent(l)}

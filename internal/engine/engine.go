@@ -11,6 +11,7 @@ import (
 	"github.com/weir/weir/internal/counter"
 	"github.com/weir/weir/internal/memstore"
 	"github.com/weir/weir/internal/meter"
+	"github.com/weir/weir/internal/monitor"
 	"github.com/weir/weir/internal/policy"
 	"github.com/weir/weir/internal/recent"
 )
@@ -27,6 +28,8 @@ type Options struct {
 	SaveCounters bool
 	// Now replaces the real clock, to replay a log on its own time. It must be safe for concurrent use.
 	Now func() time.Time
+	// Monitor, if not nil, is told of each decision and settlement.
+	Monitor *monitor.Monitor
 }
 
 // Overrides returns the rule and key that a caller is counted under, which are
@@ -40,6 +43,7 @@ type Engine struct {
 	// memory holds the counters or, when shared is set, those of the local posture.
 	memory    *memstore.Store
 	shared    counter.Store
+	monitor   *monitor.Monitor
 	saver     *saver
 	now       func() time.Time
 	start     time.Time
@@ -54,7 +58,7 @@ type Engine struct {
 
 // New returns an engine for a policy's limits. Close it when done.
 func New(p *policy.Policy, o Options) (*Engine, error) {
-	e := &Engine{log: o.Logger, now: o.Now, means: recent.New[int64](hints), lines: recent.New[line](hints)}
+	e := &Engine{log: o.Logger, monitor: o.Monitor, now: o.Now, means: recent.New[int64](hints), lines: recent.New[line](hints)}
 	if e.now == nil {
 		e.now = time.Now
 	}
@@ -77,6 +81,9 @@ func New(p *policy.Policy, o Options) (*Engine, error) {
 		e.memory = memstore.New(memstore.Options{Now: o.Now})
 		e.memory.Configure(p.Limits)
 	}
+	if e.monitor != nil {
+		e.monitor.Configure(p.Limits)
+	}
 	var ctx context.Context
 	ctx, e.stop = context.WithCancel(context.Background())
 	e.tended.Go(func() { e.tend(ctx) })
@@ -95,6 +102,9 @@ func (e *Engine) Configure(limits []*policy.Limit) {
 		}
 	}
 	e.memory.Configure(limits)
+	if e.monitor != nil {
+		e.monitor.Configure(limits)
+	}
 }
 
 // SetOverrides replaces the source of overrides. nil means that there are none.

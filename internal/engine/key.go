@@ -2,6 +2,7 @@ package engine
 
 import (
 	"encoding/binary"
+	"regexp"
 
 	"github.com/weir/weir/internal/policy"
 )
@@ -33,6 +34,34 @@ func Key(l *policy.Limit, values []string) (key, anchor string, missing *policy.
 		return "", "", nil
 	}
 	return string(joined), anchor, missing
+}
+
+// generation is what a reset puts before a key.
+var generation = regexp.MustCompile(`^\x00#[0-9]+:`)
+
+// A Part is one attribute's value in a key.
+type Part struct {
+	Value string
+	// Address reports that the attribute was absent, and that Value is the address that stood in for it.
+	Address bool
+}
+
+// SplitKey undoes [Key], and a reset. Of a key that was cut short it returns the
+// parts that are left, and of one that Key did not make, none.
+func SplitKey(key string) (parts []Part) {
+	if key = key[len(generation.FindString(key)):]; IsPlainKey(key) {
+		return []Part{{Value: key}}
+	}
+	for rest := []byte(key[min(1, len(key)):]); len(rest) > 0 && (rest[0] == '=' || rest[0] == '@'); {
+		length, n := binary.Uvarint(rest[1:])
+		if n <= 0 {
+			break
+		}
+		value := rest[1+n:]
+		value = value[:min(length, uint64(len(value)))]
+		parts, rest = append(parts, Part{string(value), rest[0] == '@'}), rest[1+n+len(value):]
+	}
+	return parts
 }
 
 // IsPlainKey reports whether a single value is its own key.

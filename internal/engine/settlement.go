@@ -71,7 +71,7 @@ func (e *Engine) Settle(t *Ticket, end Ending) {
 		case end.Failed && c.Limit.Unit != policy.UnitRequests:
 			term.Cost = 0
 		default:
-			term.Cost = c.Amount
+			term.Cost, term.Guessed = c.Amount, true
 		}
 		if c.Taken && c.Limit.Unit == policy.UnitTime && !term.Fixed {
 			e.learn(recent.KeyOf(c.Limit.Identity, c.Key), term.Cost)
@@ -106,6 +106,9 @@ func (e *Engine) Refund(t *Ticket) {
 
 // correct moves each charge that is still taken from what it holds to its term's cost.
 func (e *Engine) correct(t *Ticket) {
+	if e.monitor != nil {
+		e.watchSettlement(t)
+	}
 	t.batch = t.batch[:0]
 	for i := range t.Charges {
 		c, term := &t.Charges[i], &t.Terms[i]

@@ -6,6 +6,7 @@ import (
 
 	"github.com/weir/weir/internal/counter"
 	"github.com/weir/weir/internal/meter"
+	"github.com/weir/weir/internal/monitor"
 	"github.com/weir/weir/internal/policy"
 	"github.com/weir/weir/internal/recent"
 	"github.com/weir/weir/internal/reply"
@@ -37,8 +38,12 @@ type Term struct {
 	// Cost is what the call really cost, once Known.
 	Cost  int64
 	Known bool
+	// Guessed reports that the real cost could not be read, so that Cost is an estimate.
+	Guessed bool
 	// Local reports that the charge was counted in this node's memory, because the store was out of reach.
 	Local bool
+	// watched reports that the monitor has been told of the hold.
+	watched bool
 	// since is when a time charge's Outcome was last brought up to date, in time worked.
 	since time.Duration
 }
@@ -88,7 +93,7 @@ func (e *Engine) Add(t *Ticket, pl *policy.PlanLimit, values []string) *reply.Re
 		return &reply.Refusal{Code: reply.InvalidRequest, Limit: l.Name, Detail: "The request must give its " + missing.Name + "."}
 	}
 	if l.Shape == meter.Random {
-		t.chance = cmp.Or(t.chance, roll(l))
+		t.chance = cmp.Or(t.chance, e.roll(l, key))
 		return nil
 	}
 	c, term := t.Append(l, pl.Posture)
@@ -117,14 +122,17 @@ func (e *Engine) Add(t *Ticket, pl *policy.PlanLimit, values []string) *reply.Re
 // returns a refusal if the caller is blocked.
 func (e *Engine) Override(c *counter.Charge) *reply.Refusal {
 	if overrides := e.overrides.Load(); overrides != nil {
-		return overrides.apply(c)
+		return e.override(*overrides, c)
 	}
 	return nil
 }
 
-func (o Overrides) apply(c *counter.Charge) *reply.Refusal {
+func (e *Engine) override(o Overrides, c *counter.Charge) *reply.Refusal {
 	var blocked bool
 	if c.Rule, c.Key, blocked = o(c.Limit, c.Rule, c.Key); blocked && !c.Limit.Shadow {
+		if e.monitor != nil {
+			e.monitor.Decided(c.Limit, c.Key, monitor.Blocked)
+		}
 		return &reply.Refusal{Code: reply.AuthorizationFailed, Limit: c.Limit.Name, Detail: "The caller is blocked."}
 	}
 	return nil

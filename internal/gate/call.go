@@ -18,6 +18,8 @@ type call struct {
 	caller identity.Caller
 	ticket engine.Ticket
 	text   reply.Text
+	// report is filled in along the way, but only a watched gate clears and reads it.
+	report Report
 	perCall
 }
 
@@ -143,6 +145,7 @@ func (c *call) answerPreflight(w http.ResponseWriter) (answered bool) {
 	if cors := c.policy.Style.CORS; cors != nil {
 		c.gate.engine.Settle(&c.ticket, engine.Ending{})
 		cors.Preflight(w, c.request)
+		c.report.Status = http.StatusNoContent
 		return true
 	}
 	r := c.request.Clone(c.request.Context())

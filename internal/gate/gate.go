@@ -17,6 +17,7 @@ import (
 
 	"github.com/weir/weir/internal/counter"
 	"github.com/weir/weir/internal/engine"
+	"github.com/weir/weir/internal/monitor"
 	"github.com/weir/weir/internal/policy"
 	"github.com/weir/weir/internal/proxy"
 	"github.com/weir/weir/internal/records"
@@ -33,6 +34,13 @@ type Options struct {
 	SaveCounters bool
 	// Attributes supplies, by name, those that the policy declares with {app: true}.
 	Attributes map[string]func(*http.Request) string
+
+	// Monitor, if not nil, counts what the gate does.
+	Monitor *monitor.Monitor
+	// Report, if not nil, is called as each request to Handler or Proxy ends, and must not wait.
+	Report func(*Report)
+	// Attach, if not nil, is New's last step, and what it returns is Close's first.
+	Attach func(*Gate) (detach func(), _ error)
 }
 
 // A Gate enforces a policy. It is safe for concurrent use.
@@ -42,6 +50,7 @@ type Gate struct {
 	engine  *engine.Engine
 	policy  atomic.Pointer[policy.Policy]
 	calls   sync.Pool
+	watched bool
 
 	auth  authenticator
 	keyed keeper
@@ -53,16 +62,23 @@ type Gate struct {
 
 // New returns a gate for p. Close it when done.
 func New(p *policy.Policy, o Options) (*Gate, error) {
-	g := &Gate{options: o, log: cmp.Or(o.Logger, slog.Default())}
+	g := &Gate{options: o, log: cmp.Or(o.Logger, slog.Default()), watched: o.Monitor != nil || o.Report != nil}
 	g.calls.New = func() any { return &call{gate: g} }
+	var detach func()
 	g.close = sync.OnceValue(func() error {
+		if detach != nil {
+			detach()
+		}
 		return errors.Join(g.keyed.close(), g.auth.close(), g.engine.Close())
 	})
 	var err error
-	if g.engine, err = engine.New(p, engine.Options{Counters: o.Counters, Logger: g.log, SaveCounters: o.SaveCounters}); err != nil {
+	if g.engine, err = engine.New(p, engine.Options{Counters: o.Counters, Logger: g.log, SaveCounters: o.SaveCounters, Monitor: o.Monitor}); err != nil {
 		return nil, err
 	}
-	if err := g.install(p); err != nil {
+	if err = g.install(p); err == nil && o.Attach != nil {
+		detach, err = o.Attach(g)
+	}
+	if err != nil {
 		return nil, errors.Join(err, g.Close())
 	}
 	return g, nil
@@ -118,7 +134,9 @@ type target struct {
 func (t *target) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	c := t.gate.calls.Get().(*call)
 	c.target, c.policy, c.request = t, t.gate.Policy(), r
-	if refusal := c.run(w); refusal != nil {
+	if t.gate.watched {
+		c.runWatched(w)
+	} else if refusal := c.run(w); refusal != nil {
 		c.refuse(w, refusal)
 	}
 	c.release()

@@ -243,6 +243,7 @@ func (g *gauge) readUsage(c *call, cut bool) {
 			term.Set(engine.Measure(charge.Limit.Unit, cost))
 		case !g.failed && charge.Limit.Unit != policy.UnitTime:
 			term.Set(max(charge.Amount, g.usage.Estimate(source, sent)))
+			term.Guessed = true
 		}
 	}
 }

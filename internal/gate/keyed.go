@@ -344,6 +344,7 @@ func (w *ownWriter) WriteHeader(status int) {
 		w.Header().Set(replay.ReplayedHeader, "true")
 	}
 	w.call.decorate(w.Header(), false)
+	w.call.report.Status, w.call.report.Replayed = status, w.replayed
 	w.ResponseWriter.WriteHeader(status)
 }
 

@@ -30,6 +30,7 @@ func (k *keyedCall) startRun(w http.ResponseWriter, key *replay.Claim) *reply.Re
 	k.kept = true
 	go func() {
 		defer k.leave()
+		defer k.sendReport(nil)
 		run.Execute(func(w http.ResponseWriter) *reply.Refusal { return k.serve(run.Context(), w) }, k.gate.log)
 	}()
 	return nil
@@ -56,6 +57,7 @@ func (c *call) serveRunURL(w http.ResponseWriter) (taken bool, refusal *reply.Re
 	}
 	if cors := c.policy.Style.CORS; cors != nil && c.request.Method == http.MethodOptions {
 		cors.Preflight(w, c.request)
+		c.report.Status = http.StatusNoContent
 		return true, nil
 	}
 	id, rest, _ := strings.Cut(path[1:], "/")

@@ -131,6 +131,7 @@ func (w *writer) finish(end *ending) {
 		g.mu.Unlock()
 	}
 	c.slot.release(c.worked, w.status, *end)
+	c.report.Status, c.report.Served = w.status, !end.unsent
 	if end.unsent {
 		c.refund()
 	} else if g != nil || c.reported {

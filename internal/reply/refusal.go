@@ -3,7 +3,9 @@
 package reply
 
 import (
+	"maps"
 	"net/http"
+	"slices"
 	"time"
 )
 
@@ -53,6 +55,9 @@ var kinds = map[Code]kind{
 	ReplyNotStored:        {http.StatusConflict, false, "Reply not stored", "ReplyNotStored"},
 	UpstreamFailed:        {http.StatusBadGateway, true, "Upstream failed", "UpstreamFailed"},
 }
+
+// Codes lists every code.
+func Codes() []Code { return slices.Sorted(maps.Keys(kinds)) }
 
 // A Refusal is Weir's own answer to a request.
 type Refusal struct {
