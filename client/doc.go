@@ -30,8 +30,8 @@
 // lower bound alone would count calls in flight twice, and so starve an API
 // whose calls are slow.
 //
-// When a lane knows nothing (at its first call, after a pause, after a window's
-// reset) one call scouts ahead. The others wait for its answer, so that a crowd
+// When a lane knows nothing (at its first call, after a pause, after a spent
+// window's reset) one call scouts ahead. The others wait for its answer, so that a crowd
 // does not learn the limit by being refused together. If the answer is slow,
 // they follow in growing waves, and after a second all have gone.
 //

@@ -82,24 +82,23 @@ func (g *gauge) need() float64 {
 	return g.cost + min(reserve, max(g.size-g.cost, 0)/2+0.03*g.cost)
 }
 
-// advance refills the gauge up to now. It reports whether a window has just ended.
+// advance refills the gauge up to now. It reports whether a window that was spent has just ended.
 func (g *gauge) advance(now time.Time) (reset bool) {
 	switch {
 	case g.shape == window:
 		if now.Before(g.end) {
 			return false
 		}
-		g.seen = max(g.size, 1)
+		reset, g.seen = g.balance < g.cost, max(g.size, 1)
 		g.balance = max(g.seen-g.pending, 1)
 		g.opened, g.end, g.guessed = now, now.Add(max(g.span, rounding)), true
-		return true
 	case now.After(g.at):
 		refill := g.rate * now.Sub(g.at).Seconds()
 		g.seen = min(g.seen+refill, g.size)
 		g.balance = min(g.balance+refill, max(g.size, g.need()))
 		g.at = now
 	}
-	return false
+	return reset
 }
 
 // wait is the time until a call may leave, with some others ahead of it.

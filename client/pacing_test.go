@@ -264,3 +264,23 @@ func TestASlowScoutHoldsUpOthersOnlyBriefly(t *testing.T) {
 		}
 	})
 }
+
+func TestCallsWellWithinAWindowNeverWaitForItsReset(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rule := windowOf(1000, time.Second, meter.Calendar)
+		tr := &Transport{Base: &limited{rule: rule, headers: weirHeaders(rule), random: rand.New(rand.NewPCG(1, 2))}}
+		do(t, tr, request("GET", "/items/0", ""))
+		time.Sleep(time.Minute)
+		var left atomic.Int64
+		base, start := tr.Base, time.Now()
+		tr.Base = roundTripFunc(func(r *http.Request) (*http.Response, error) {
+			if time.Since(start) == 0 {
+				left.Add(1)
+			}
+			return base.RoundTrip(r)
+		})
+		if crowd(t, tr, 20, 20); left.Load() != 20 {
+			t.Errorf("%d calls left at once", left.Load())
+		}
+	})
+}

@@ -24,11 +24,8 @@ func idempotent(method string) bool {
 
 func hasBody(req *http.Request) bool { return req.Body != nil && req.Body != http.NoBody }
 
-// withKey returns req, or a copy with a new key if it needs one.
+// withKey returns a copy of req with a new key.
 func withKey(req *http.Request) *http.Request {
-	if idempotent(req.Method) || first(req.Header, keyHeader) != "" {
-		return req
-	}
 	req = req.Clone(req.Context())
 	if req.Header == nil {
 		req.Header = http.Header{}
@@ -96,8 +93,11 @@ func passing(resp *http.Response) bool {
 	return false
 }
 
-// neverConnected reports an error from before any byte of the request was sent.
-func neverConnected(err error) bool {
+// neverRan reports an attempt that had no effect: its refusal says so, or it had no connection.
+func neverRan(refusal *Refusal, err error) bool {
+	if refusal != nil {
+		return refusal.NeverRan
+	}
 	op, ok := errors.AsType[*net.OpError](err)
 	return ok && (op.Op == "dial" || op.Op == "proxyconnect")
 }

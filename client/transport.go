@@ -123,9 +123,23 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 func (t *Transport) CloseIdleConnections() { (&http.Client{Transport: t.Base}).CloseIdleConnections() }
 
 func (t *Transport) call(req *http.Request) (*http.Response, error) {
-	if t.AddKeys {
-		req = withKey(req)
+	if !t.AddKeys || idempotent(req.Method) || first(req.Header, keyHeader) != "" {
+		resp, _, err := t.attempts(req)
+		return resp, err
 	}
+	// The caller does not have the key. It would take a refusal as leave to post again, under another.
+	resp, doubt, err := t.attempts(withKey(req))
+	if doubt && err == nil {
+		if f := Inspect(resp); f != nil && f.NeverRan && f.Kind != Final {
+			resp.Body.Close()
+			return nil, fmt.Errorf("the call may have run, and its retry was refused: %v", f)
+		}
+	}
+	return resp, err
+}
+
+// attempts makes a call. doubt reports that an attempt before the last may have run.
+func (t *Transport) attempts(req *http.Request) (_ *http.Response, doubt bool, _ error) {
 	ctx, l, next := req.Context(), t.lane(req), req
 	pass := ticket{route: routeOf(req)}
 	for attempt, failures := 1, 0; ; attempt++ {
@@ -138,22 +152,23 @@ func (t *Transport) call(req *http.Request) (*http.Response, error) {
 				next.Body.Close()
 			}
 			if err != nil {
-				return nil, err
+				return nil, doubt, err
 			}
-			return localRefusal(req, held), nil
+			return localRefusal(req, held), doubt, nil
 		}
 		resp, refusal, err := t.attempt(l, &pass, next)
 		if err == nil && refusal == nil && !passing(resp) {
 			l.budget.successes.Add(1)
-			return resp, nil
+			return resp, doubt, nil
 		}
 		if refusal == nil {
 			failures++
 		}
 		wait, ok := t.retryIn(l, req, resp, refusal, err, attempt, failures)
 		if !ok {
-			return resp, err
+			return resp, doubt, err
 		}
+		doubt = doubt || !neverRan(refusal, err)
 		if resp != nil {
 			if resp.Body.Close(); refusal == nil {
 				err = fmt.Errorf("status %d", resp.StatusCode)
@@ -161,12 +176,12 @@ func (t *Transport) call(req *http.Request) (*http.Response, error) {
 		}
 		t.tell(Wait{Request: req, Duration: wait, Attempt: attempt, Refusal: refusal, Err: err})
 		if err := sleep(ctx, wait); err != nil {
-			return nil, err
+			return nil, doubt, err
 		}
 		if pass.retry = refusal != nil && !refusal.own; hasBody(req) {
 			again := *req
 			if again.Body, err = req.GetBody(); err != nil {
-				return nil, fmt.Errorf("rewinding the request body: %w", err)
+				return nil, doubt, fmt.Errorf("rewinding the request body: %w", err)
 			}
 			next = &again
 		}
@@ -237,13 +252,12 @@ func (t *Transport) send(req *http.Request) (*http.Response, error) {
 // retryIn decides whether a call that did not succeed is sent again, and after how long.
 func (t *Transport) retryIn(l *lane, req *http.Request, resp *http.Response, refusal *Refusal, err error, attempt, failures int) (time.Duration, bool) {
 	var hint time.Duration
-	var neverRan bool
 	now := time.Now()
 	switch {
 	case req.Context().Err() != nil, attempt >= cmp.Or(t.MaxAttempts, DefaultMaxAttempts), failures >= cmp.Or(t.MaxFailures, DefaultMaxFailures):
 		return 0, false
 	case err != nil:
-		if neverRan = neverConnected(err); lasting(err) {
+		if lasting(err) {
 			return 0, false
 		}
 	case first(resp.Header, "Idempotent-Replayed") == "true": // it would be replayed again
@@ -253,10 +267,10 @@ func (t *Transport) retryIn(l *lane, req *http.Request, resp *http.Response, ref
 	case refusal.Kind == Final || refusal.Partial:
 		return 0, false
 	default:
-		hint, neverRan = refusal.Wait, refusal.NeverRan
+		hint = refusal.Wait
 	}
 	room := t.limit(req.Context(), now).Sub(now)
-	if hint > room || room <= 0 || !repeatable(req, neverRan) {
+	if hint > room || room <= 0 || !repeatable(req, neverRan(refusal, err)) {
 		return 0, false
 	}
 	if hint > 0 { // callers that were told the same time should not all return on it

@@ -157,6 +157,17 @@ func TestWhatIsSentAgain(t *testing.T) {
 	}
 }
 
+func TestACallThatMayHaveRunUnderAnAddedKeyDoesNotEndAsARefusal(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for first, wantErr := range map[int]bool{502: true, 429: false} {
+			tr := &Transport{AddKeys: true, Base: script(canned(first, "", ""), canned(429, "Retry-After: 86400", ""))}
+			if resp, err := tr.RoundTrip(request("POST", "/", "x")); (err != nil) != wantErr {
+				t.Errorf("after a %d: %v, %v", first, resp, err)
+			}
+		}
+	})
+}
+
 func TestBackoffDoublesWithJitterUpToTheLastAttempt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		api := always(429, "", "last words")

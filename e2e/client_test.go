@@ -1,11 +1,15 @@
 package e2e
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"regexp"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -59,7 +63,7 @@ routes: [{match: /spent, limits: [spent]}]`)
 		{[]string{gateway.URL + "/spent"}, `"RateLimit"`, "refused: count limit (429 rate_limited); try again in", 75},
 		{[]string{gateway.URL + "/other"}, "NoRoute", "refused: final (404 no_route)", 1},
 		{[]string{"--max-wait", "0", busy}, "", "refused: server busy (503)", 75},
-		{[]string{"-d", "x", busy}, "", "may have run and has no Idempotency-Key", 1},
+		{[]string{"-d", "x", busy}, "", "may have run, and was given no Idempotency-Key", 1},
 		{[]string{"--max-attempts", "1", "http://" + testbed.FreeAddr(t) + "/?key=secret"}, "", "connection refused", 1},
 		{[]string{"-H", "Bearer secret", once}, "", "--header number 1 must be 'Name: value'", 1},
 		{[]string{"api.test/secret"}, "", "must start with http://", 1},
@@ -68,6 +72,57 @@ routes: [{match: /spent, limits: [spent]}]`)
 		if !strings.Contains(stdout, c.stdout) || !strings.Contains(stderr, c.stderr) || exit != c.exit || strings.Contains(stderr, "secret") {
 			t.Errorf("%q: exit %d\n%s\n%s", c.args, exit, stdout, stderr)
 		}
+	}
+}
+
+// A clientCutter drops a connection in the middle of the second event that passes through it.
+type clientCutter struct {
+	http.ResponseWriter
+	events int
+}
+
+func (c *clientCutter) Write(p []byte) (int, error) {
+	for i := range p {
+		if bytes.HasPrefix(p[i:], []byte("data:")) {
+			if c.events++; c.events == 2 {
+				_, _ = c.ResponseWriter.Write(p[:i])
+				_ = http.NewResponseController(c).Flush()
+				panic(http.ErrAbortHandler)
+			}
+		}
+	}
+	return c.ResponseWriter.Write(p)
+}
+
+func (c *clientCutter) Unwrap() http.ResponseWriter { return c.ResponseWriter }
+
+func TestCallFollowsARunThroughDroppedConnectionsWithoutPostingAgain(t *testing.T) {
+	t.Parallel()
+	var executions, posts atomic.Int64
+	gateway := testbed.Serve(t, `
+upstream: `+clientAPI(t, func(w http.ResponseWriter, _ *http.Request) {
+		executions.Add(1)
+		w.Header().Set("Content-Type", "text/event-stream")
+		for _, step := range []string{"one", "two"} {
+			fmt.Fprintf(w, "event: %s\ndata: {}\n\n", step)
+			w.(http.Flusher).Flush()
+		}
+	})+`
+attributes: {session: {header: X-Session, trust: client}}
+routes: [{match: POST /v1/execute, limits: [], idempotency: {per: [session]}, runs: true}]`)
+	target, _ := url.Parse(gateway.URL)
+	relay := httputil.NewSingleHostReverseProxy(target)
+	flaky := clientAPI(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodPost {
+			posts.Add(1)
+		}
+		relay.ServeHTTP(&clientCutter{ResponseWriter: w}, r)
+	})
+	stdout, stderr, exit := testbed.Run(t, t.TempDir(), "call", "--follow", "-H", "X-Session: s", "--add-keys", "-d", `{"mode":"task"}`, flaky+"/v1/execute")
+	events := strings.Join(regexp.MustCompile(`(?m)^event .*`).FindAllString(stderr, -1), ", ")
+	if exit != 0 || !strings.Contains(stdout, `"completed"`) || executions.Load() != 1 || posts.Load() != 1 || strings.Count(stderr, "was cut") != 3 ||
+		events != `event "1" "request.accepted", event "2" "one", event "3" "two", event "4" "run.completed"` {
+		t.Errorf("exit %d after %d posts\n%s\n%s", exit, posts.Load(), stdout, stderr)
 	}
 }
 

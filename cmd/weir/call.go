@@ -76,7 +76,8 @@ refusal that may pass later, and 1 for anything else.`,
 		if *follow && resp.StatusCode == http.StatusAccepted {
 			return followRun(cmd, api, resp, started)
 		}
-		return printResponse(cmd, resp, *include)
+		unsafe := (req.Method == http.MethodPost || req.Method == http.MethodPatch) && header.Get("Idempotency-Key") == ""
+		return printResponse(cmd, resp, *include, unsafe)
 	}
 	return cmd
 }
@@ -136,7 +137,8 @@ func keepHeadersHome(req *http.Request, via []*http.Request) error {
 	return nil
 }
 
-func printResponse(cmd *cobra.Command, resp *http.Response, include bool) error {
+// printResponse prints the answer, and returns what the exit code should say of it. unsafe means that calling again could repeat an effect.
+func printResponse(cmd *cobra.Command, resp *http.Response, include, unsafe bool) error {
 	out, refusal := cmd.OutOrStdout(), client.Inspect(resp)
 	if include {
 		fmt.Fprintf(out, "%s %s\r\n", resp.Proto, resp.Status)
@@ -155,8 +157,8 @@ func printResponse(cmd *cobra.Command, resp *http.Response, include bool) error 
 		return fmt.Errorf("part of the batch was refused: %v", refusal)
 	case refusal.Kind == client.Final:
 		return fmt.Errorf("refused: %v", refusal)
-	case !refusal.NeverRan && (resp.Request.Method == http.MethodPost || resp.Request.Method == http.MethodPatch) && resp.Request.Header.Get("Idempotency-Key") == "":
-		return fmt.Errorf("refused: %v; not retried, since it may have run and has no Idempotency-Key", refusal)
+	case !refusal.NeverRan && unsafe:
+		return fmt.Errorf("refused: %v; it may have run, and was given no Idempotency-Key", refusal)
 	case refusal.Wait > 0:
 		return refusedForNow{fmt.Errorf("refused: %v; try again in %v", refusal, refusal.Wait)}
 	}
