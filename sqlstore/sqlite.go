@@ -20,7 +20,7 @@ const (
 	sqliteReaders = 4
 	// sqliteOptions wait for another process's write, and put each commit on disk before it returns.
 	sqliteOptions = "_busy_timeout=10000&_journal_mode=WAL&_synchronous=FULL&_foreign_keys=1" +
-		"&_pragma=fullfsync(1)&_pragma=journal_size_limit(67108864)"
+		"&_pragma=fullfsync(1)&_pragma=journal_size_limit(67108864)&_pragma=temp_store(memory)&_pragma=wal_autocheckpoint(10000)"
 )
 
 func (s *store) openSQLite(file string) (err error) {

@@ -34,7 +34,7 @@ func overrideCommand() *cobra.Command {
 	}
 	remove := onCaller("clear", "Remove a caller's numbers and block", &e, func(o *admin.Operator, ctx context.Context, e admin.Exception) (admin.Override, error) {
 		if override.IsID(e.Limit) && o.Policy.Limit(e.Limit) == nil {
-			return o.ClearOverrideID(ctx, e.Limit)
+			return o.ClearOverrideID(ctx, e.Limit, e.Reason)
 		}
 		return o.ClearOverride(ctx, e.Target)
 	})

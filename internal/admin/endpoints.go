@@ -38,7 +38,7 @@ func (a *API) addEndpoints() {
 	a.Handle("POST /api/overrides/reset", ok, plain((*Operator).Reset))
 	a.Handle("POST /api/overrides/clear", ok, plain((*Operator).ClearOverride))
 	a.Handle("DELETE /api/overrides/{id}", ok, func(o *Operator, r *http.Request) (any, error) {
-		return o.ClearOverrideID(r.Context(), r.PathValue("id"))
+		return o.ClearOverrideID(r.Context(), r.PathValue("id"), "")
 	})
 
 	a.Handle("GET /api/idempotency", ok, Paged("tenant", (*Operator).ListUnknown))

@@ -107,12 +107,15 @@ func (o *Operator) ClearOverride(ctx context.Context, t Target) (Override, error
 }
 
 // ClearOverrideID is ClearOverride for a caller whose values are masked, or whose limit is gone.
-func (o *Operator) ClearOverrideID(ctx context.Context, id string) (Override, error) {
+func (o *Operator) ClearOverrideID(ctx context.Context, id, reason string) (Override, error) {
+	if err := o.checkText("reason", reason, longestNote); err != nil {
+		return Override{}, err
+	}
 	s, err := o.Records(false)
 	if s == nil || !override.IsID(id) {
 		return Override{}, cmp.Or(err, errNoOverride)
 	}
-	return o.storeOverride(ctx, s, o.Event("override.clear", id, nil), lift)
+	return o.storeOverride(ctx, s, o.Event("override.clear", id, map[string]string{"reason": reason}), lift)
 }
 
 var errNoOverride = Problemf(http.StatusNotFound, "there is no such override; weir override list shows those in force")
