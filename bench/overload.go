@@ -128,7 +128,7 @@ func lightRow(r *run) {
 }
 
 func greedyRow(r *run) {
-	medians := r.compareGuards("time at the upstream of two greedy tenants with 5 ms and 500 ms calls, the larger over the smaller", unit{"times", true}, 0,
+	medians := r.compareGuards("worker time of two greedy tenants with 5 ms and 500 ms calls, the larger over the smaller", unit{"times", true}, 0,
 		func(r *run, _ int, api, url string) float64 {
 			r.tenant("quick", url, 5*time.Millisecond).keep(20, poolCall)
 			r.tenant("slow", url, 500*time.Millisecond).keep(20, poolCall)
@@ -170,7 +170,7 @@ func autoRow(r *run) {
 	for _, workers := range []float64{8, 32} {
 		r.askPool(stories[0].api, fmt.Sprint("workers=", workers))
 		time.Sleep(9 * time.Second)
-		inside := r.watchPool(stories[0].api, 2*time.Second)["a"]
+		inside := r.watchPool(stories[0].api, 2*time.Second)[everyone]
 		r.atMost(fmt.Sprintf("%.1f calls at the upstream 9 to 11 s after it went to %g workers, off by", inside, workers), 100*math.Abs(inside/workers-1), 25, "%")
 	}
 	sending.Wait()

@@ -63,14 +63,17 @@ type pool struct {
 	mu            sync.Mutex
 	workers, busy int
 	line          []chan struct{}
-	// inside counts each tenant's calls, waiting or working, and held integrates that up to the time at.
+	// inside counts the calls that each tenant has at a worker and, under everyone,
+	// all that wait or work. held integrates that up to the time at.
 	inside map[string]float64
 	held   poolTotals
 	at     time.Time
 }
 
-// poolTotals gives, by tenant, the seconds that its calls have spent inside the pool.
+// poolTotals gives, by tenant, the seconds that its calls have spent at a worker.
 type poolTotals map[string]float64
+
+const everyone = "*"
 
 func newPool() http.Handler {
 	p := &pool{workers: poolWorkers, inside: map[string]float64{}, held: poolTotals{}, at: time.Now()}
@@ -78,10 +81,11 @@ func newPool() http.Handler {
 	mux.HandleFunc("/", func(_ http.ResponseWriter, r *http.Request) {
 		work, _ := time.ParseDuration(r.FormValue("work"))
 		tenant, turn := r.Header.Get("X-Tenant"), make(chan struct{})
-		p.change(func() { p.inside[tenant]++; p.line = append(p.line, turn) })
+		p.change(func() { p.inside[everyone]++; p.line = append(p.line, turn) })
 		<-turn
+		p.change(func() { p.inside[tenant]++ })
 		time.Sleep(work)
-		p.change(func() { p.inside[tenant]--; p.busy-- })
+		p.change(func() { p.inside[tenant]--; p.inside[everyone]--; p.busy-- })
 	})
 	mux.HandleFunc("/pool", func(w http.ResponseWriter, r *http.Request) {
 		var held poolTotals
@@ -120,7 +124,7 @@ func (r *run) askPool(api, query string) (held poolTotals) {
 	return held
 }
 
-// watchPool returns, by tenant, the mean number of calls inside a pool over the next d.
+// watchPool returns, by tenant, the mean of a pool's inside over the next d.
 func (r *run) watchPool(api string, d time.Duration) poolTotals {
 	before, start := r.askPool(api, ""), time.Now()
 	time.Sleep(d)

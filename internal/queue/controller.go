@@ -133,14 +133,14 @@ func (a *controller) widen(running int) bool {
 	if a.sure || a.alarm.wary || max(a.limit, running) >= maxLimit {
 		return false
 	}
-	a.limit = max(a.limit, running) + 1
+	a.limit, a.alarm.surged = max(a.limit, running)+1, false
 	return true
 }
 
 // look ends the round if it is time, and moves the limit.
-func (a *controller) look(now time.Duration, calls *ring[call], running int, usual time.Duration) {
-	if got, ok := a.alarm.rings(now, a.wait); ok && !a.sure {
-		a.sure, a.step = true, headroom
+func (a *controller) look(now time.Duration, calls *ring[call], running, waiting int, usual time.Duration) {
+	if got, ok := a.alarm.rings(now, a.wait, waiting); ok && !a.sure {
+		a.sure, a.step, a.unprobed = true, headroom, probeEvery
 		a.limit = min(a.limit, int(got.crowd)+1)
 	}
 	r := &a.round

@@ -3,6 +3,8 @@
 package queue
 
 import (
+	"fmt"
+	"math/rand/v2"
 	"testing"
 	"time"
 )
@@ -217,5 +219,48 @@ func TestAutoClosesDownWhenEveryCallTimesOut(t *testing.T) {
 			w.run(10 * sec)
 			w.goodput(c, 5*sec, 500)
 		})
+	}
+}
+
+func TestAutoHoldsBackACrowdThatKeepsItsCallsOpen(t *testing.T) {
+	for name, calm := range map[string]time.Duration{"from cold": 0, "after calm": 10 * sec} {
+		simulate(t, name, 3, auto, func(w *world) {
+			w.up = newPool(8)
+			light := w.send(&caller{tenant: 1, rate: 20, length: steady(50 * ms)})
+			w.run(calm)
+			light.score = score{}
+			w.keep(208, &caller{tenant: 2, length: steady(50 * ms)})
+			if w.run(3 * sec); light.shed > 0 || light.p99() > 400*ms {
+				w.Errorf("at the onset, %d calls shed and a p99 of %v", light.shed, light.p99())
+			}
+		})
+	}
+}
+
+func TestNodesThatShareAnUpstreamDoNotDrift(t *testing.T) {
+	for _, nodes := range []int{2, 8} {
+		for _, kind := range kinds[:2] {
+			simulate(t, fmt.Sprint(kind.name, "/", nodes), 1, auto, func(w *world) {
+				up := &pool{workers: 64}
+				w.up = up
+				for range nodes {
+					node := new(scheduler)
+					node.init(w.decided)
+					node.configure(w.now, auto, 1000, sec)
+					w.send(&caller{node: node, tenant: 1, rate: 3 * 640 / float64(nodes), length: func(r *rand.Rand) time.Duration { return 5 * kind.length(r) }})
+					w.run(130 * ms)
+				}
+				for _, up.workers = range []int{64, 32} {
+					w.run(90 * sec)
+					var inside, busy float64
+					for range 300 {
+						w.run(100 * ms)
+						inside, busy = inside+float64(up.busy+len(up.line))/300, busy+float64(up.busy)/300
+					}
+					w.near("the number of calls at the upstream", inside, float64(up.workers), 0.5)
+					w.near("the number of busy workers", busy, float64(up.workers), 0.1)
+				}
+			})
+		}
 	}
 }

@@ -141,7 +141,7 @@ func (s *scheduler) advance(now time.Duration) {
 	}
 	if s.auto != nil {
 		sure := s.auto.sure
-		s.auto.look(now, &s.calls, s.running, s.estimate(nil))
+		s.auto.look(now, &s.calls, s.running, s.waiting, s.estimate(nil))
 		if s.auto.limit != s.limit || s.auto.sure != sure {
 			s.resize(s.auto.limit)
 		}

@@ -3,6 +3,7 @@
 package queue
 
 import (
+	"cmp"
 	"container/heap"
 	"fmt"
 	"math"
@@ -106,6 +107,8 @@ func lognormal(mean time.Duration, sigma float64) length {
 
 // A caller sends calls of one kind, and keeps the score.
 type caller struct {
+	// node is the scheduler that it calls through, if not the world's own.
+	node *scheduler
 	// tenant is zero for a new stranger on every call.
 	tenant     uint64
 	background bool
@@ -171,7 +174,7 @@ func (w *world) keep(n int, c *caller) *caller {
 
 func (w *world) call(c *caller, then func()) {
 	j := &job{by: c, then: then}
-	k := &j.call
+	k, s := &j.call, cmp.Or(c.node, &w.s)
 	class, tenant := interactive, c.tenant
 	if c.background {
 		class = background
@@ -185,7 +188,7 @@ func (w *world) call(c *caller, then func()) {
 	if c.deadline > 0 {
 		w.after(c.deadline, func() {
 			j.gone = true
-			if w.s.abandon(w.now, k); k.state == ended && w.jobs[k] != nil {
+			if s.abandon(w.now, k); k.state == ended && w.jobs[k] != nil {
 				delete(w.jobs, k)
 				c.late++
 				then()
@@ -193,21 +196,21 @@ func (w *world) call(c *caller, then func()) {
 		})
 	}
 	w.jobs[k] = j
-	if w.s.arrive(w.now, k, &arrival{class: class, tenant: tenant, weight: max(c.weight, 1), route: c.route}) {
+	if s.arrive(w.now, k, &arrival{class: class, tenant: tenant, weight: max(c.weight, 1), route: c.route}) {
 		w.decided(k)
 		return
 	}
-	w.after(w.s.wait/2, func() {
+	w.after(s.wait/2, func() {
 		if k.state == waiting {
-			w.s.remind(w.now, k, false)
-			w.after(w.s.wait/2, func() { w.s.remind(w.now, k, true) })
+			s.remind(w.now, k, false)
+			w.after(s.wait/2, func() { s.remind(w.now, k, true) })
 		}
 	})
 }
 
 func (w *world) decided(k *call) {
 	j := w.jobs[k]
-	c := j.by
+	c, s := j.by, cmp.Or(j.by.node, &w.s)
 	delete(w.jobs, k)
 	if k.state == shed {
 		c.shed++
@@ -231,7 +234,7 @@ func (w *world) decided(k *call) {
 			c.served++
 			c.latencies = append(c.latencies, w.now-k.arrived)
 		}
-		w.s.finish(w.now, k, Outcome{Worked: held, Status: status, TimedOut: status == 0, Abandoned: j.gone})
+		s.finish(w.now, k, Outcome{Worked: held, Status: status, TimedOut: status == 0, Abandoned: j.gone})
 		j.then()
 	}
 	if w.timeout > 0 {
