@@ -17,11 +17,8 @@ const (
 	// A stretch beyond swollen has to be explained, and one beyond absurd needs no experiment.
 	swollen = 1.4
 	absurd  = 8
-	// A full upstream is probed once in probeEvery rounds, at probeDepth of the limit.
-	probeEvery = 8
-	probeDepth = 0.7
-	// settled is how many calls make a baseline that only a probe may raise.
-	settled = 1000
+	// proven is how many calls make a baseline that only a probe may raise.
+	proven = 1000
 	// wallLife is how long a limit that brought failures is not tried again.
 	wallLife = 3 * time.Second
 )
@@ -52,17 +49,14 @@ type controller struct {
 	round  round
 	alarm  alarm
 
-	// before is the reading that a probe is compared with.
-	before reading
-	// resume is the limit from before the probe.
-	resume int
-	// back reports that the probe has gone back up, to make sure.
-	back bool
+	probe probe
 	// step is the share by which the limit next grows.
 	step float64
-	// unprobed counts the rounds since a probe, and climbs the probes in a row
-	// during which both the crowd and the latency rose.
-	unprobed, climbs int
+	// latest is the last round's reading, and looked the time of the last look.
+	latest reading
+	looked time.Duration
+	// pace is the baseline of the calls that fill the slots: a mean weighted by time.
+	pace time.Duration
 
 	// good is the limit of the last round without failures, and wall that of the last with them.
 	good, wall int
@@ -140,10 +134,17 @@ func (a *controller) widen(running int) bool {
 // look ends the round if it is time, and moves the limit.
 func (a *controller) look(now time.Duration, calls *ring[call], running, waiting int, usual time.Duration) {
 	if got, ok := a.alarm.rings(now, a.wait, waiting); ok && !a.sure {
-		a.sure, a.step, a.unprobed = true, headroom, probeEvery
+		a.sure, a.step, a.probe.again = true, headroom, true
 		a.limit = min(a.limit, int(got.crowd)+1)
 	}
 	r := &a.round
+	period, looked := probePeriod(a.pace), a.looked
+	if a.looked = now; now/period != looked/period && a.settled() {
+		a.lower(a.latest, true)
+		a.open(now, running)
+		r.until = now + period/probeShare
+		return
+	}
 	if r.closed == 0 && (r.full(now, running, usual, !a.sure && a.reason != Probing) || r.id == 1 && r.enrolled == minCalls) {
 		r.closed = now
 	}
@@ -179,7 +180,14 @@ func (a *controller) look(now time.Duration, calls *ring[call], running, waiting
 			a.step = headroom
 		}
 	}
-	a.round = round{id: r.id + 1, opened: now, elders: running, peak: running, routes: r.routes[:0]}
+	a.open(now, running)
+	if Trace {
+		println(now.Milliseconds(), a.limit, a.reason, a.sure, a.alarm.wary, running, waiting, int(a.latest.crowd), int(100*a.latest.stretch), int(100*a.latest.noise))
+}
+
+
+func (a *controller) open(now time.Duration, running int) {
+	a.round = round{id: a.round.id + 1, opened: now, elders: running, peak: running, routes: a.round.routes[:0]}
 }
 
 func (a *controller) move(limit float64, why Reason) {
@@ -189,7 +197,7 @@ func (a *controller) move(limit float64, why Reason) {
 // backOff answers a round in which too many calls failed.
 func (a *controller) backOff(now time.Duration, share float64, retreat bool) {
 	crowd := min(a.round.crowd/float64(a.round.enrolled), float64(a.limit))
-	a.wall, a.wallAt, a.step, a.unprobed = a.limit, now, headroom, 0
+	a.wall, a.wallAt, a.step = a.limit, now, headroom
 	switch {
 	case a.reason == Failing && share < 0.5 && share > a.failed/2:
 		// Half as many calls fail as often.
@@ -209,42 +217,44 @@ func (a *controller) judge() {
 	r := &a.round
 	got := reading{crowd: r.crowd / float64(max(r.enrolled, 1)), stretch: 1}
 	if r.tally.calls > 0 {
-		got = r.tally.read()
+		got, a.pace = r.tally.read(), time.Duration(r.tally.bb/r.tally.b)
 	}
 	defer r.learn(max(got.stretch, 1), 0, 1) // routes that are new
 	if a.reason == Probing && r.tally.calls > 0 && a.conclude(got) {
+		a.latest = reading{}
 		return
 	}
 	a.sure = a.sure || r.tally.stuck(a.wait)
-	if a.wall == 0 { // else failures are what set the limit
-		a.unprobed++
-	}
+	a.latest = got
 	bound := r.held > r.enrolled/8
 	switch {
 	case got.above(swollen) && got.crowd < 2:
 		r.learn(1, 0, math.Inf(1)) // nothing to wait behind
 		a.move(float64(a.limit), Slower)
 	case got.above(swollen):
-		a.probe(got)
+		a.lower(got, true) // every node sees that
 	case !bound:
 		a.sure, a.step = false, 1
 		if got.stretch*math.Exp(3*got.doubt) < 1 {
 			r.learn(1, 1, math.Inf(1))
 		}
-		r.learn(1, settled, settled)
+		if !got.above(1 + headroom) {
+			r.learn(1, proven, proven)
+		}
 		a.move(max(2*float64(r.peak), 0.98*float64(a.limit), firstLimit), Coping)
-	case a.sure && a.unprobed >= probeEvery && a.reason != Growing && got.crowd >= 2:
-		a.probe(got)
-	case !a.sure && !got.above(1+headroom), got.stretch < 1+headroom/3+got.noise/2:
+	case a.sure && a.probe.again && got.crowd >= 2:
+		a.lower(got, false)
+	case !a.sure && !got.above(1+headroom), got.stretch < 1+headroom/3+got.noise*2/3:
 		if !a.sure {
-			r.learn(1, settled, 4*minCalls)
+			r.learn(1, proven, 4*minCalls)
 		}
 		// After a wide step the stretch is plain to see, so steps widen only while there is none.
 		a.move(max(float64(a.limit)*(1+a.step), float64(a.limit+1)), Growing)
 		a.step = min(1.5*a.step, 1)
 	case !a.sure:
-		a.probe(got)
+		a.lower(got, true)
 	default:
+		r.learn(1, proven, minCalls) // a baseline from a handful of calls is worse than one a little high
 		a.fit(got)
 	}
 }
@@ -259,75 +269,4 @@ func (a *controller) fit(got reading) {
 	}
 	a.step = headroom
 	a.move(float64(a.limit)+trust*(want-float64(a.limit)), Full)
-}
-
-// probe lowers the limit for one round.
-func (a *controller) probe(got reading) {
-	depth := probeDepth
-	if got.stretch > 2 {
-		depth = 0.5
-	}
-	if a.sure && got.stretch > absurd {
-		depth = 2 / got.stretch
-	}
-	if a.reason != Probing {
-		a.resume = a.limit
-	}
-	a.before, a.unprobed, a.back = got, 0, false
-	a.move(math.Floor(min(got.crowd, float64(a.limit))*depth+0.25), Probing)
-}
-
-// conclude reads a probe, and reports whether it settled anything.
-func (a *controller) conclude(got reading) bool {
-	r, before := &a.round, a.before
-	crowd, latency := math.Log(got.crowd/before.crowd), math.Log(got.stretch/before.stretch)
-	noise := math.Hypot(got.noise, before.noise)
-	cut := crowd < -0.15
-	followed := math.Abs(crowd) > 0.15 && latency/crowd > 0.5
-	if a.back && followed && latency > 2*noise {
-		a.sure = a.sure || latency > 0.3+3*noise && r.tally.slower > 0.9*r.tally.calls
-		a.fit(got)
-		a.unprobed = probeEvery - 1
-		return true
-	}
-	if latency > 0.2+2*noise {
-		// Something changed meanwhile, or calls came in over the limit and made it worse.
-		if a.climbs++; followed && a.climbs > 1 {
-			a.sure = true
-		}
-		return false
-	}
-	a.climbs = 0
-	switch {
-	case got.above(1+headroom) && followed && cut:
-		a.sure = a.sure || -latency > 2*noise
-		a.fit(got)
-		a.unprobed = probeEvery - 1
-	case got.above(1 + headroom):
-		if cut && !a.back {
-			// The first reading may have been taken half before a fall in capacity.
-			a.before, a.back = got, true
-			a.move(before.crowd, Probing)
-			break
-		}
-		r.learn(1, 0, math.Inf(1))
-		if !a.sure {
-			a.step = 1
-		}
-		a.move(max(got.crowd*(1+a.step), float64(a.limit), float64(a.resume)), Slower)
-	case followed && cut && got.stretch < 0.9-got.noise/2:
-		// The baselines were learnt on an upstream that was already full.
-		r.learn(1, 0, math.Inf(1))
-		a.sure = true
-		a.probe(reading{crowd: got.crowd, stretch: 1, noise: got.noise})
-	default:
-		a.sure = a.sure || cut && -latency > 0.1+3*noise && r.held > r.enrolled/2
-		past := min(4, math.Pow(got.noise/(precision/2), 2))
-		r.learn(1, past, math.Inf(1))
-		before.stretch /= (past + got.stretch) / (past + 1)
-		a.limit = int(math.Round(before.crowd))
-		before.stretch = min(before.stretch, before.crowd/got.useful())
-		a.fit(before)
-	}
-	return true
 }

@@ -60,8 +60,11 @@
 // proportion, the upstream was full, and the baseline may only fall. If it stays
 // put, and stays put again when the limit goes back up, load was not the cause,
 // and the baseline is replaced. A stretch above 1.4 brings a probe at once. A
-// full upstream gets one every eighth round, which costs about 3% of its
-// throughput, and undoes a baseline that was learnt in overload.
+// full upstream gets one every four seconds, or less often if its calls are
+// slow. That costs about 3% of its throughput, and undoes a baseline that was
+// learnt in overload. These probes are timed by the wall clock, so that nodes
+// that share an upstream lower their limits together: one alone would relieve it
+// too little to notice, and take overload for slowness.
 //
 // Until there is evidence of overload the limit is soft: a call that has waited
 // half its time, or finds the queue full, adds a slot. So nothing is shed at a

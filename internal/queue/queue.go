@@ -36,8 +36,9 @@ type Outcome struct {
 
 // A Queue hands out the slots of one upstream. It starts no goroutine, and needs no closing.
 type Queue struct {
-	epoch time.Time
-	seed  maphash.Seed
+	epoch  time.Time
+	offset time.Duration
+	seed   maphash.Seed
 
 	mu      sync.Mutex
 	s       scheduler
@@ -62,6 +63,8 @@ type Slot struct {
 // New returns an empty queue.
 func New(c *policy.Capacity) *Queue {
 	q := &Queue{epoch: time.Now(), seed: maphash.MakeSeed()}
+	q.offset = time.Duration(q.epoch.UnixNano())
+	q.s.now, q.s.ticked = q.offset, q.offset
 	q.s.init(func(k *call) { k.wake <- struct{}{} })
 	q.Configure(c)
 	return q
@@ -76,7 +79,8 @@ func (q *Queue) Configure(c *policy.Capacity) {
 	q.s.configure(q.now(), c.Concurrency, c.QueueSize, c.QueueWait)
 }
 
-func (q *Queue) now() time.Duration { return time.Since(q.epoch) }
+// now is monotonic, but counts from a moment on which nodes agree, so that they probe together.
+func (q *Queue) now() time.Duration { return q.offset + time.Since(q.epoch) }
 
 func classOf(p policy.Priority) int {
 	switch p {

@@ -70,6 +70,8 @@ type reading struct {
 	crowd, stretch float64
 	// noise is the relative standard error of the latencies, and doubt that of stretch, which adds the baselines'.
 	noise, doubt float64
+	// most reports that most calls were slower. Queueing does that, and a few very slow calls do not.
+	most bool
 }
 
 func (t *tally) read() reading {
@@ -78,6 +80,7 @@ func (t *tally) read() reading {
 	return reading{
 		crowd:   t.crowd / t.calls,
 		stretch: r,
+		most:    t.slower > t.calls/2,
 		noise:   math.Sqrt(variance),
 		doubt:   math.Sqrt(variance * (1 + t.calls*t.unsure/t.b)),
 	}
@@ -107,6 +110,8 @@ const (
 type round struct {
 	id             uint64
 	opened, closed time.Duration // closed is zero while it enrols
+	// until, if it is not zero, is when it closes, however much it has seen.
+	until time.Duration
 	// elders counts the calls from before it that still run, and pending its own.
 	elders, pending int
 	enrolled        int
@@ -137,6 +142,9 @@ func (r *round) serve(k *call, latency float64) {
 
 // full reports whether the round has enrolled enough. A hasty round settles for a rough reading.
 func (r *round) full(now time.Duration, running int, usual time.Duration, hasty bool) bool {
+	if r.until > 0 {
+		return now >= r.until
+	}
 	age := now - r.opened
 	if age > max(minPatience, 10*usual) && r.enrolled >= min(minCalls, running+1) {
 		return true

@@ -66,7 +66,8 @@ func simulate(t *testing.T, name string, seeds, slots int, story func(*world)) {
 		t.Run(fmt.Sprintf("%s/seed=%d", name, seed), func(t *testing.T) {
 			w := &world{T: t, rng: rand.New(rand.NewPCG(seed, 1)), jobs: map[*call]*job{}}
 			w.s.init(w.decided)
-			w.s.configure(0, slots, 1000, sec)
+			w.now = time.Duration(w.rng.Int64N(int64(time.Minute))) // probes follow the clock
+			w.s.configure(w.now, slots, 1000, sec)
 			story(w)
 		})
 	}
