@@ -265,7 +265,7 @@ store: {timeout: 5s, lease: 1h}
 limits: {a: {per: [ip], %s, on_failure: closed}}
 routes: [{match: /, limits: [a]}]`, server.URL, shape))
 		r.check(err)
-		gate, err := weir.New(p, weir.WithCounters(redisstore.Open))
+		gate, err := weir.New(p, weir.WithCounters(redisstore.Open), weir.WithLogger(slog.New(slog.DiscardHandler)))
 		r.check(err)
 		before := used()
 		var next atomic.Int64

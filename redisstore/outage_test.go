@@ -256,6 +256,21 @@ func TestAShardThatIsDownAffectsOnlyItsOwnCharges(t *testing.T) {
 			t.Error("the shard's breaker is closed")
 		}
 	}
+
+	// A node that starts once the cluster has given the shard up is in the same position.
+	for _, r := range []*testbed.Redis{cluster.Masters[0], cluster.Masters[2], replica} {
+		r.Do("config", "set", "cluster-replica-no-failover", "yes", "cluster-node-timeout", 1000)
+	}
+	for _, r := range []*testbed.Redis{cluster.Masters[0], cluster.Masters[2], replica} {
+		r.AwaitReply("master,fail ", "cluster", "nodes")
+	}
+	newcomer := startWith(t, p, source, 2*time.Second)
+	counted(t, newcomer, sound)
+	if got := ct.Admit(newcomer, lost); got.Verdict != meter.Unknown {
+		t.Errorf("got %+v from a shard that has failed", got)
+	}
+
 	replica.Do("cluster", "failover", "takeover")
+	awaitBalance(t, newcomer, lost, before)
 	awaitBalance(t, s, lost, before)
 }

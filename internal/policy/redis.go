@@ -1,8 +1,8 @@
 package policy
 
 import (
+	"cmp"
 	"errors"
-	"net"
 	"net/url"
 	"regexp"
 	"strconv"
@@ -70,14 +70,14 @@ func ParseRedis(text string) (*Redis, error) {
 	return r, nil
 }
 
+var redisHost = regexp.MustCompile(`^([\w.-]+|\[[[:xdigit:]:.]+\])(?::(\d+))?$`)
+
 func withPort(host, port string) (addr string, ok bool) {
-	u, err := url.Parse("//" + host)
-	if err != nil || u.Hostname() == "" || host[0] != '[' && strings.Count(host, ":") > 1 {
+	m := redisHost.FindStringSubmatch(host)
+	if m == nil {
 		return "", false
 	}
-	if u.Port() != "" {
-		port = u.Port()
-	}
+	port = cmp.Or(m[2], port)
 	n, err := strconv.ParseUint(port, 10, 16)
-	return net.JoinHostPort(u.Hostname(), port), err == nil && n > 0
+	return m[1] + ":" + port, err == nil && n > 0
 }

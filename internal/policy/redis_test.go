@@ -30,6 +30,7 @@ func TestABadRedisURLNamesTheFixAndNotThePassword(t *testing.T) {
 		"cache:6379":                           "redis://",
 		"redis://":                             "each host",
 		"redis://:hunter2@cache:99999":         "each host",
+		"redis://]":                            "each host",
 		"redis://:hunter2@::1":                 "each host",
 		"redis+cluster://:hunter2@a,,b":        "each host",
 		"redis://:hunter2/x@cache":             "percent-encode",
