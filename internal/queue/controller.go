@@ -181,10 +181,7 @@ func (a *controller) look(now time.Duration, calls *ring[call], running, waiting
 		}
 	}
 	a.open(now, running)
-	if Trace {
-		println(now.Milliseconds(), a.limit, a.reason, a.sure, a.alarm.wary, running, waiting, int(a.latest.crowd), int(100*a.latest.stretch), int(100*a.latest.noise))
 }
-
 
 func (a *controller) open(now time.Duration, running int) {
 	a.round = round{id: a.round.id + 1, opened: now, elders: running, peak: running, routes: a.round.routes[:0]}

@@ -255,13 +255,6 @@ func TestNodesThatShareAnUpstreamDoNotDrift(t *testing.T) {
 				for _, c := range callers {
 					c.rate *= 10
 				}
-				for i := 0; i < 40 && testing.Verbose(); i++ {
-					w.run(500 * ms)
-					fmt.Printf("%.1f in=%d ", float64(w.now%(1<<32))/1e9, up.busy+len(up.line))
-					for _, n := range dbg {
-						fmt.Printf("| %d%.1s%.1v b%.0f ", n.limit, n.auto.reason, fmt.Sprint(n.auto.sure), n.auto.routes[""].latency/1e6)
-					}
-					fmt.Println()
 				for _, up.workers = range []int{64, 32} {
 					w.run(30 * sec)
 					var inside, busy float64
@@ -270,8 +263,6 @@ func TestNodesThatShareAnUpstreamDoNotDrift(t *testing.T) {
 						inside, busy = inside+float64(up.busy+len(up.line))/300, busy+float64(up.busy)/300
 					}
 					w.near("the number of calls at the upstream", inside, float64(up.workers), 0.5)
-					if os.Getenv("N") != "" {
-						fmt.Println(w.Name(), inside, busy)
 					w.near("the number of busy workers", busy, float64(up.workers), 0.1)
 				}
 			})
