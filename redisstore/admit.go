@@ -47,8 +47,9 @@ func (s *Store) Admit(_ context.Context, charges []counter.Charge) {
 		o.report(c)
 		refused = refused || spent(c)
 		if o.taken && o.mark != 0 {
-			c.Lease = uint64(o.mark)
-			s.leases.add(*o)
+			if c.Lease = uint64(o.mark); c.Rule.Period == 0 {
+				s.leases.add(*o)
+			}
 		}
 	}
 	if refused && s.remember {

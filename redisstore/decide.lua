@@ -105,13 +105,13 @@ local reply, replies = { encode('<I7B', now, untimely and 1 or 0), false }, 1
 -- The operations of one request are applied as if it will be admitted. If one
 -- of them blocks, the earlier ones are undone and all are read again, unspent.
 local start, repliesBefore, admit, undo, undoCount, holds, holdCount = pos, 1, not untimely, nil, 0, nil, 0
-local rule, shape, size, count, per, step, top, levels, ends
+local rule, shape, size, count, per, step, top, period, levels, ends
 local last = #input
 while pos <= last do
   local kind, more, k, r, amount, mark
   kind, more, k, r, amount, mark, pos = decode('<BBHI4dd', input, pos)
   if r ~= rule then
-    local period, grain, boundaries
+    local grain, boundaries
     rule, shape, size, count, per, step, top, period, grain, boundaries, r = r, decode('<BdddddddH', input, r)
     levels, ends = step > 0 and math.ceil((top - count) / step) or 0, grain > 0 and now - now % grain + period
     for i = 0, untimely and -1 or boundaries - 1 do
@@ -140,7 +140,8 @@ while pos <= last do
     end
     if taken and mark > 0 then
       holds = holds or {}
-      holds[holdCount + 1], holds[holdCount + 2], holdCount = keys[k], mark, holdCount + 2
+      holds[holdCount + 1], holds[holdCount + 2], holds[holdCount + 3] = keys[k], mark, period > 0 and period or lease
+      holdCount = holdCount + 3
     end
     changed = true
   else
@@ -224,8 +225,8 @@ while pos <= last do
       reply[replies] = answer
     end
     if more == 0 then
-      for i = 1, holdCount, 2 do
-        local lapse = math.floor((now + lease) / 1e3) + 1
+      for i = 1, holdCount, 3 do
+        local lapse = math.floor((now + holds[i + 2]) / 1e3) + 1
         call('ZADD', holds[i], lapse, encode('<d', holds[i + 1]))
         if call('PEXPIREAT', holds[i], lapse, 'GT') == 0 then call('PEXPIREAT', holds[i], lapse, 'NX') end
       end

@@ -1,9 +1,7 @@
 package redisstore
 
 import (
-	"crypto/sha256"
 	"encoding/base64"
-	"encoding/binary"
 	"strconv"
 
 	"github.com/weir/weir/internal/counter"
@@ -19,9 +17,7 @@ const (
 
 // A key names one value in the store. One with no digest is a shard's set of nodes.
 type key struct {
-	// digest is the first 120 bits of a SHA-256: too many to collide, and few
-	// enough for the server's 32-byte allocation.
-	digest [15]byte
+	digest [counter.DigestSize]byte
 	tag    uint16
 }
 
@@ -35,17 +31,10 @@ func newLayout(namespace string, cluster bool) layout {
 	return layout{namespace + ":" + version + ":", cluster}
 }
 
-func digest(scope, value string) [sha256.Size]byte {
-	text := binary.AppendUvarint(make([]byte, 0, 128), uint64(len(scope)))
-	return sha256.Sum256(append(append(text, scope...), value...))
-}
-
-func (l layout) key(c *counter.Charge) (k key) {
-	sum := digest(c.Limit.Identity, c.Key)
-	copy(k.digest[:], sum[:])
-	if l.cluster && len(c.Limit.Per) > 0 {
-		sum = digest(c.Limit.Per[0].Name, c.Anchor)
-		k.tag = binary.LittleEndian.Uint16(sum[:]) % clusterTags
+func (l layout) key(c *counter.Charge) key {
+	k := key{digest: c.Digest()}
+	if l.cluster {
+		k.tag = c.Partition() % clusterTags
 	}
 	return k
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/weir/weir/internal/counter"
 	"github.com/weir/weir/internal/meter"
 )
 
@@ -170,7 +171,7 @@ func appendRule(b []byte, r *meter.Rule, from, till meter.Instant) ([]byte, mete
 
 // windowMark is stored where a bucket has its rate, so that the script notices new numbers.
 func windowMark(r *meter.Rule) int64 {
-	sum := digest(r.Zone.String(), string(appendNumbers(make([]byte, 0, 32), r.Size, r.Period, int64(r.Months), int64(r.Align))))
+	sum := counter.Sum(r.Zone.String(), string(appendNumbers(make([]byte, 0, 32), r.Size, r.Period, int64(r.Months), int64(r.Align))))
 	return int64(binary.LittleEndian.Uint64(sum[:]) >> 11)
 }
 

@@ -66,6 +66,7 @@ type Rule struct {
 	// A growing bucket's Count rises by Step for each level, up to Top. With no growth Step is 0.
 	Step, Top int64
 	// Period is a window's length in microseconds, or nominal length if Months is set.
+	// On concurrency, if not 0, it is how long a shared store keeps a slot, which no node then renews.
 	Period int64
 	Months int
 	Align  Align
