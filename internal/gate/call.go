@@ -121,6 +121,14 @@ const (
 
 // charge takes the plan's limits, all or none. A charge of requestLimits needs no settlement.
 func (c *call) charge(ctx context.Context, s scope) *reply.Refusal {
+	if refusal := c.list(s); refusal != nil {
+		return refusal
+	}
+	return c.gate.engine.Admit(ctx, &c.ticket)
+}
+
+// list puts the plan's limits on the ticket, and takes nothing yet.
+func (c *call) list(s scope) *reply.Refusal {
 	e := c.gate.engine
 	c.ticket.Reset()
 	for i := range c.plan.Limits {
@@ -133,7 +141,7 @@ func (c *call) charge(ctx context.Context, s scope) *reply.Refusal {
 		}
 	}
 	c.ticket.Patient = true
-	return e.Admit(ctx, &c.ticket)
+	return nil
 }
 
 // refund undoes charge, for a call that will not be served.

@@ -52,7 +52,7 @@ func expand(text string) (string, error) {
 // document returns the file's top mapping, or nil after reporting why not.
 func (d *decoder) document(data []byte, limit int64) *yaml.Node {
 	if int64(len(data)) > limit {
-		d.failf(0, "the policy is larger than %s; set %s to allow more", humanize.IBytes(uint64(limit)), MaxSizeVariable)
+		d.failf(0, "the %s is larger than %s; set %s to allow more", d.form.noun, humanize.IBytes(uint64(limit)), MaxSizeVariable)
 		return nil
 	}
 	var docs []yaml.Node
@@ -67,11 +67,11 @@ func (d *decoder) document(data []byte, limit int64) *yaml.Node {
 	docs = slices.DeleteFunc(docs, func(doc yaml.Node) bool { return len(doc.Content) == 0 || isNull(doc.Content[0]) })
 	switch {
 	case len(docs) == 0:
-		d.failf(0, "the policy is empty; it needs routes at least")
+		d.failf(0, "the %s is empty; it needs %s at least", d.form.noun, d.form.least)
 	case len(docs) > 1:
-		d.failf(docs[1].Line, "a second YAML document begins here; a policy is one, so remove the ---")
+		d.failf(docs[1].Line, "a second YAML document begins here; a %s is one, so remove the ---", d.form.noun)
 	case docs[0].Content[0].Kind != yaml.MappingNode:
-		d.failf(docs[0].Line, "a policy is a mapping, with keys such as limits and routes")
+		d.failf(docs[0].Line, "a %s is a mapping, with keys such as %s", d.form.noun, d.form.keys)
 	case d.weigh(docs[0].Content[0], 2*limit, map[*yaml.Node]int64{}) <= 2*limit:
 		return docs[0].Content[0]
 	}

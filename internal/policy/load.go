@@ -20,6 +20,7 @@ var sections = []func(*decoder, *mapping){
 	(*decoder).limits,
 	(*decoder).capacity,
 	(*decoder).auth,
+	(*decoder).decide,
 	(*decoder).routes,
 	(*decoder).runs,
 	(*decoder).records,
@@ -47,16 +48,21 @@ func Load(path string) (*Policy, error) {
 	if err != nil {
 		return nil, err
 	}
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, fmt.Errorf("cannot read the policy: %w", err)
-	}
-	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, limit+1))
+	data, err := readCapped(path, limit)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the policy: %w", err)
 	}
 	return Parse(data, path)
+}
+
+// readCapped reads a file up to just past limit.
+func readCapped(path string, limit int64) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return io.ReadAll(io.LimitReader(f, limit+1))
 }
 
 // Parse reads a policy in YAML or JSON. Messages name file, and relative paths
@@ -70,6 +76,7 @@ func Parse(data []byte, file string) (*Policy, error) {
 // reports as many as it can.
 type decoder struct {
 	p      *Policy
+	form   form
 	faults Error
 	checks []func()
 
@@ -83,7 +90,12 @@ type decoder struct {
 	known map[string]bool
 }
 
-func newDecoder(file string) *decoder { return &decoder{p: &Policy{File: file}} }
+// A form is how messages speak of the kind of file being read.
+type form struct{ noun, keys, least string }
+
+func newDecoder(file string) *decoder {
+	return &decoder{p: &Policy{File: file}, form: form{"policy", "limits and routes", "routes"}}
+}
 
 func (d *decoder) decode(data []byte) (*Policy, error) {
 	limit, err := maxSize()

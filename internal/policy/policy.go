@@ -23,6 +23,7 @@ type Policy struct {
 	// UpstreamCA is a PEM file of the roots that https upstreams are checked against, in place of the system's.
 	UpstreamCA string
 	Admin      *Admin
+	Decide     *Decide
 	DataDir    string
 	Namespace  string
 	Timeouts   Timeouts

@@ -68,13 +68,18 @@ func (d *decoder) routes(top *mapping) {
 	p := d.p
 	d.asked, d.wildcards = map[Auth]bool{}, map[string]bool{}
 	p.OtherHosts = choice(top.get("other_hosts"), "refuse", "refuse", "allow") == "allow"
-	routes := top.need("routes", "such as [{match: /, limits: []}]")
+	// Those who ask for a decision can name their limits, so only requests need routes.
+	get := top.need
+	if !p.readsRequests() {
+		get = func(key, _ string) *value { return top.get(key) }
+	}
+	routes := get("routes", "such as [{match: /, limits: []}]")
 	items := routes.list()
 	if int64(len(items)) > p.Sizes.Routes {
 		routes.failf("there are %d, and the most is %d; raise sizes.routes to allow more", len(items), p.Sizes.Routes)
 		return
 	}
-	if routes.set() && len(items) == 0 {
+	if routes.set() && len(items) == 0 && p.readsRequests() {
 		routes.failf("needs at least one route, or every request gets no_route")
 	}
 	units := map[string]bool{}

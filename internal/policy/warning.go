@@ -40,6 +40,7 @@ func (d *decoder) review() {
 	for i, l := range p.Limits {
 		switch {
 		case l.Line == 0: // Weir's own
+		case !paid[i] && p.Decide != nil: // those who ask for a decision can name it
 		case !paid[i]:
 			d.warnf(l.Line, "limit %q: no route names it, so no request pays it", l.Name)
 		case l.Unit != UnitTime && l.Hold > rooms[i].size: // a hold of time shrinks to fit

@@ -43,6 +43,7 @@ func (s *Server) drain() {
 
 	var runs sync.WaitGroup
 	runs.Go(func() { _ = s.gate.Drain(ctx) }) // which also ends the requests that follow a run's events
+	runs.Go(s.decider.drain)
 	s.awaitLull(ctx)
 	s.eachFront(func(l *listener) { _ = l.http.Shutdown(ctx) })
 	runs.Wait()

@@ -21,6 +21,8 @@ type listener struct {
 	http     *http.Server
 	server   *Server
 	accepted atomic.Int64
+	// serveOther, if not nil, serves the address in place of http.
+	serveOther func() error
 
 	mu    sync.Mutex
 	conns map[*conn]struct{}
@@ -64,9 +66,12 @@ func (l *listener) url() string {
 
 // serve returns nil once the listener is closed.
 func (l *listener) serve() (err error) {
-	if l.http.TLSConfig != nil {
+	switch {
+	case l.serveOther != nil:
+		err = l.serveOther()
+	case l.http.TLSConfig != nil:
 		err = l.http.ServeTLS(l, "", "")
-	} else {
+	default:
 		err = l.http.Serve(l)
 	}
 	if errors.Is(err, http.ErrServerClosed) || errors.Is(err, net.ErrClosed) {

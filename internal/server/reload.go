@@ -47,6 +47,7 @@ func (s *Server) load() (*policy.Policy, error) {
 // watch adds the files that p names to those whose change causes a reload.
 func (s *Server) watch(p *policy.Policy) {
 	s.files.add(p.UpstreamCA)
+	s.watchDecide(p.Decide)
 	if p.TLS != nil {
 		s.files.add(p.TLS.Cert)
 		s.files.add(p.TLS.Key)
@@ -54,8 +55,8 @@ func (s *Server) watch(p *policy.Policy) {
 }
 
 func (s *Server) loadCertificate(p *policy.Policy) error {
-	if p.TLS == nil {
-		return nil
+	if err := s.loadDecideTLS(p.Decide); err != nil || p.TLS == nil {
+		return err
 	}
 	pair, err := tls.LoadX509KeyPair(p.TLS.Cert, p.TLS.Key)
 	if err != nil {
@@ -85,6 +86,9 @@ func (s *Server) reload() {
 
 func (s *Server) apply(old, next *policy.Policy) error {
 	waiting := keepFixedSettings(old, next)
+	if err := keepDecideListeners(&waiting, old, next); err != nil {
+		return err
+	}
 	if err := s.loadCertificate(next); err != nil {
 		return err
 	}

@@ -10,6 +10,7 @@ import (
 	"log"
 	"log/slog"
 	"os"
+	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -45,6 +46,8 @@ type Server struct {
 	front []*listener
 	admin *listener
 
+	decider decider
+
 	ready, closing    atomic.Bool
 	started, finished atomic.Int64 // requests on the front listeners
 }
@@ -68,13 +71,18 @@ func New(opts Options) (_ *Server, err error) {
 	}
 
 	// Addresses come first, so that a second copy started by mistake stops before it touches the data.
-	main, err := s.listen("proxy", "listen", p.Listen)
-	if err != nil {
-		return nil, err
+	var main *listener
+	if p.Proxies() {
+		if main, err = s.listen("proxy", "listen", p.Listen); err != nil {
+			return nil, err
+		}
+		s.front = append(s.front, main)
+		if p.TLS != nil {
+			main.http.TLSConfig = &tls.Config{GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return s.certificate.Load(), nil }}
+		}
 	}
-	s.front = append(s.front, main)
-	if p.TLS != nil {
-		main.http.TLSConfig = &tls.Config{GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return s.certificate.Load(), nil }}
+	if err := s.listenDecide(p.Decide); err != nil {
+		return nil, err
 	}
 	if p.Admin != nil {
 		if s.admin, err = s.listen("admin", "admin.listen", p.Admin.Listen); err != nil {
@@ -88,7 +96,10 @@ func New(opts Options) (_ *Server, err error) {
 	if s.gate, err = gate.New(p, opts.Gate); err != nil {
 		return nil, err
 	}
-	main.http.Handler = s.counted(s.guarded(s.gate.Proxy(s.proxy)))
+	if main != nil {
+		main.http.Handler = s.counted(s.guarded(s.gate.Proxy(s.proxy)))
+	}
+	s.mountDecide()
 	if s.admin != nil {
 		s.admin.http.Handler = s.guarded(s.adminHandler())
 	}
@@ -127,13 +138,11 @@ func (s *Server) Run(ctx context.Context) error {
 }
 
 func (s *Server) listeners() []*listener {
-	if s.admin == nil {
-		return s.front
-	}
-	return append(s.front[:len(s.front):len(s.front)], s.admin)
+	return slices.DeleteFunc(append(slices.Clone(s.front), s.decider.rpc, s.admin), func(l *listener) bool { return l == nil })
 }
 
 func (s *Server) close() (err error) {
+	s.decider.close()
 	for _, l := range s.listeners() {
 		l.abort()
 	}

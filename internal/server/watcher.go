@@ -59,7 +59,7 @@ func same(a, b os.FileInfo) bool {
 	if a == nil || b == nil {
 		return a == b
 	}
-	if !a.Mode().IsRegular() && !b.Mode().IsRegular() { // a pipe cannot be read twice
+	if a.Mode()&b.Mode()&os.ModeType&^os.ModeDir != 0 { // a pipe cannot be read twice
 		return true
 	}
 	return os.SameFile(a, b) && a.Size() == b.Size() && a.Mode() == b.Mode() && a.ModTime().Equal(b.ModTime())

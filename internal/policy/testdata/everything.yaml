@@ -4,6 +4,19 @@ tls: {cert: everything.yaml, key: everything.yaml}
 upstream: https://API.internal:8443/
 upstream_ca: everything.yaml
 admin: {listen: "[::]:9091", token: sesame}
+decide:
+  listen: 0.0.0.0:9092
+  grpc_listen: 0.0.0.0:9093
+  token: barley
+  tls: {cert: everything.yaml, key: everything.yaml}
+  client_ca: everything.yaml
+  forward_auth: false # the routes below rule it out
+  ticket_ttl: 1m
+  max_tickets: 9
+  envoy_configs: []
+  envoy_on_failure: local
+  envoy_headers: true
+  envoy_charge_refused: true
 data_dir: state
 namespace: shop
 timeouts: {header: 1s, body: 2s, write: 3s, idle: 4s, connect: 6s, upstream: 7s, drain: 8s}

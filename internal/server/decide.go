@@ -1,0 +1,137 @@
+package server
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"sync/atomic"
+
+	"google.golang.org/grpc"
+
+	"github.com/weir/weir/internal/decide"
+	"github.com/weir/weir/internal/policy"
+)
+
+// A decider is the decision service and its listeners. The zero decider is none.
+type decider struct {
+	service *decide.Service
+	http    *listener
+	// rpc holds the address that grpc serves. Its own HTTP server is not used.
+	rpc    *listener
+	grpc   *decide.GRPC
+	secure atomic.Pointer[tls.Config]
+}
+
+// listenDecide takes the addresses of the decision service.
+func (s *Server) listenDecide(d *policy.Decide) (err error) {
+	if d == nil {
+		return nil
+	}
+	if s.decider.http, err = s.listen("decide", "decide.listen", d.Listen); err != nil {
+		return err
+	}
+	s.front = append(s.front, s.decider.http)
+	if d.TLS != nil {
+		s.decider.http.http.TLSConfig = s.decider.tlsConfig()
+	}
+	if d.GRPCListen != "" {
+		s.decider.rpc, err = s.listen("grpc", "decide.grpc_listen", d.GRPCListen)
+	}
+	return err
+}
+
+func (d *decider) tlsConfig() *tls.Config {
+	return &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return d.secure.Load(), nil }}
+}
+
+// mountDecide puts the service on its listeners, once there is a gate.
+func (s *Server) mountDecide() {
+	d := &s.decider
+	if d.http == nil {
+		return
+	}
+	d.service = decide.New(s.gate, s.log)
+	d.http.http.Handler = s.counted(s.guarded(d.service))
+	if d.rpc != nil {
+		if d.secure.Load() != nil {
+			d.rpc.http.TLSConfig = d.tlsConfig()
+		}
+		d.grpc = d.service.GRPC(d.rpc.http.TLSConfig)
+		d.rpc.serveOther = func() error {
+			if err := d.grpc.Serve(d.rpc.TCPListener); !errors.Is(err, grpc.ErrServerStopped) {
+				return err
+			}
+			return nil
+		}
+	}
+}
+
+func (d *decider) drain() {
+	if d.grpc != nil {
+		d.grpc.Drain()
+	}
+}
+
+func (d *decider) close() {
+	if d.grpc != nil {
+		d.grpc.Stop()
+	}
+	if d.service != nil {
+		d.service.Close()
+	}
+}
+
+func (s *Server) loadDecideTLS(d *policy.Decide) error {
+	if d == nil || d.TLS == nil {
+		return nil
+	}
+	pair, err := tls.LoadX509KeyPair(d.TLS.Cert, d.TLS.Key)
+	if err != nil {
+		return fmt.Errorf("decide.tls: cannot use cert %s with key %s: %w", d.TLS.Cert, d.TLS.Key, err)
+	}
+	config := &tls.Config{Certificates: []tls.Certificate{pair}, NextProtos: []string{"h2", "http/1.1"}}
+	if d.ClientCA != "" {
+		config.ClientAuth, config.ClientCAs = tls.RequireAndVerifyClientCert, x509.NewCertPool()
+		if roots, err := os.ReadFile(d.ClientCA); err != nil {
+			return fmt.Errorf("decide.client_ca: %w", err)
+		} else if !config.ClientCAs.AppendCertsFromPEM(roots) {
+			return fmt.Errorf("decide.client_ca: %s holds no PEM certificate", d.ClientCA)
+		}
+	}
+	s.decider.secure.Store(config)
+	return nil
+}
+
+// watchDecide lists the folders afresh, so that a file which is new and faulty is watched until it is mended.
+func (s *Server) watchDecide(d *policy.Decide) {
+	if d == nil {
+		return
+	}
+	paths := []string{d.ClientCA}
+	if d.TLS != nil {
+		paths = append(paths, d.TLS.Cert, d.TLS.Key)
+	}
+	for _, path := range d.Envoy.Paths {
+		files, folders, _, _ := policy.ListEnvoyFiles(path) // the load reports what cannot be listed
+		paths = slices.Concat(paths, files, folders)
+	}
+	for _, path := range paths {
+		s.files.add(path)
+	}
+}
+
+// keepDecideListeners is keepFixedSettings for the decision service. What guards a listener stays with its address.
+func keepDecideListeners(names *[]string, old, next *policy.Policy) error {
+	was, now := old.Decide, next.Decide
+	if (was == nil) != (now == nil) || old.Proxies() != next.Proxies() {
+		return errors.New("the decision service and the gateway cannot be turned on or off without a restart")
+	}
+	if was != nil && (was.Listen != now.Listen || was.GRPCListen != now.GRPCListen || (was.TLS == nil) != (now.TLS == nil) || (was.ClientCA == "") != (now.ClientCA == "")) {
+		now.Listen, now.GRPCListen, now.Token, now.TLS, now.ClientCA = was.Listen, was.GRPCListen, was.Token, was.TLS, was.ClientCA
+		*names = append(*names, "decide's listen, grpc_listen, token, tls and client_ca")
+	}
+	return nil
+}
