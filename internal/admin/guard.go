@@ -1,13 +1,10 @@
 package admin
 
 import (
-	"crypto/subtle"
 	"mime"
 	"net/http"
-	"net/netip"
-	"net/url"
-	"strings"
 
+	"github.com/weir/weir/internal/access"
 	"github.com/weir/weir/internal/keys"
 	"github.com/weir/weir/internal/policy"
 )
@@ -23,14 +20,15 @@ var privateHeaders = map[string]string{
 // guard decides whether a request is the operator's. Loopback alone does not
 // show that, since any page in the operator's browser can send requests there.
 func guard(settings *policy.Admin, r *http.Request) error {
+	token, _ := keys.Bearer(r.Header)
 	switch {
 	case settings == nil:
 		return Problemf(http.StatusNotFound, "the policy no longer has an admin section")
-	case fromAnotherPage(r):
+	case access.FromAnotherPage(r):
 		return Problemf(http.StatusForbidden, "requests from other web pages are refused")
-	case settings.Token == "" && !local(r):
+	case settings.Token == "" && !access.Local(r):
 		return Problemf(http.StatusForbidden, "with no admin token, call from this machine, and by localhost or a loopback address")
-	case settings.Token != "" && !hasToken(r, settings.Token):
+	case settings.Token != "" && !access.SameToken(token, settings.Token):
 		return Problemf(http.StatusUnauthorized, "send the admin token as Authorization: Bearer TOKEN")
 	}
 	// No page can send this type, or PATCH or DELETE, to another origin unless that origin agrees, and this one never does.
@@ -39,32 +37,4 @@ func guard(settings *policy.Admin, r *http.Request) error {
 		return Problemf(http.StatusUnsupportedMediaType, "send Content-Type: application/json, even with no body")
 	}
 	return nil
-}
-
-// fromAnotherPage counts another port on the same host as another page, and refuses reads as well as writes.
-func fromAnotherPage(r *http.Request) bool {
-	if site := r.Header.Get("Sec-Fetch-Site"); site != "" && site != "same-origin" && site != "none" {
-		return true
-	}
-	for _, origin := range r.Header["Origin"] {
-		if u, err := url.Parse(origin); err != nil || u.Host == "" || !strings.EqualFold(u.Host, r.Host) {
-			return true
-		}
-	}
-	return false
-}
-
-// local checks the Host too: a page can point its own name at 127.0.0.1, and is
-// then of the same origin in the browser's eyes. With a token that gains it nothing.
-func local(r *http.Request) bool {
-	peer, _ := netip.ParseAddrPort(r.RemoteAddr)
-	name := (&url.URL{Host: r.Host}).Hostname()
-	host, _ := netip.ParseAddr(name)
-	return peer.Addr().IsLoopback() && (host.IsLoopback() || strings.EqualFold(name, "localhost"))
-}
-
-func hasToken(r *http.Request, token string) bool {
-	sent, _ := keys.Bearer(r.Header)
-	a, b := keys.Hash(sent), keys.Hash(strings.TrimSpace(token))
-	return sent != "" && subtle.ConstantTimeCompare(a[:], b[:]) == 1
 }

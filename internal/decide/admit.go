@@ -78,6 +78,7 @@ func (s *Service) admit(p *policy.Policy, w http.ResponseWriter, r *http.Request
 			a.Body = p.Style.Render(h, q.Request.Header, a.Refusal)
 		}
 	}
+	s.gate.Engine().Answered(a.Refusal)
 	if f := a.Refusal; f != nil {
 		out.Status, out.Code, out.Limit, out.Body = f.HTTPStatus(), f.Code, f.Limit, string(a.Body)
 		out.RetryAfterMs = (f.Wait() + time.Millisecond - 1).Milliseconds()

@@ -33,6 +33,7 @@ func (s *Service) rateLimit(ctx context.Context, p *policy.Policy, request *rls.
 		s.complain("rate limit protocol", err.Error())
 		return nil, nil, err
 	}
+	h.engine.Answered(h.refusal)
 	response := &rls.RateLimitResponse{OverallCode: code(h.refusal != nil), Statuses: make([]*rls.RateLimitResponse_DescriptorStatus, len(h.claims))}
 	for i := range h.claims {
 		response.Statuses[i] = h.claims[i].status()

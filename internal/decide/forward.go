@@ -32,7 +32,7 @@ func (s *Service) forwardAuth(p *policy.Policy, w http.ResponseWriter, r *http.R
 		sent = slices.Collect(maps.Keys(asked.Header))
 	}
 	a, _ := s.gate.Ask(p, &gate.Question{Request: asked}, h) // with no hook there is no error
-	if a.Refusal != nil {
+	if s.gate.Engine().Answered(a.Refusal); a.Refusal != nil {
 		relay(w, r, a.Refusal, a.Body)
 		return
 	}
