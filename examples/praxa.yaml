@@ -8,6 +8,7 @@
 # The five limits of the app, each over 60 s, follow Praxa. The numbers for API
 # keys, and every path outside /v1, are placeholders for your own.
 #
+#   weir check -c examples/praxa.yaml --wrangler examples/wrangler.toml
 #   weir keys create -c examples/praxa.yaml --tenant acme --tier pro --scope execute:write
 
 upstream: http://127.0.0.1:3000
@@ -39,23 +40,28 @@ attributes:
 
 limits:
   embed:
+    binding: EMBED_RL
     per: [deployment]
     window: {limit: 120, period: 60s}
     on_failure: closed
   # Two routes share this: the public one has no user, so it counts by address, and tightens the posture.
   chat:
+    binding: CHAT_RL
     per: [user]
     window: {limit: 30, period: 60s}
     on_failure: open
   publish:
+    binding: PUBLISH_RL
     per: [user]
     window: {limit: 5, period: 60s}
     on_failure: open
   bridge-outbound:
+    binding: BRIDGE_OUT_RL
     per: [user]
     window: {limit: 30, period: 60s}
     on_failure: closed
   bridge-inbound:
+    binding: BRIDGE_IN_RL
     per: [source]
     window: {limit: 30, period: 60s}
     on_failure: closed

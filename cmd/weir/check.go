@@ -6,11 +6,14 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/weir/weir/internal/importer"
 	"github.com/weir/weir/internal/inspect"
 	"github.com/weir/weir/internal/policy"
 )
 
-func policyCommands() []*cobra.Command { return []*cobra.Command{checkCommand(), explainCommand()} }
+func policyCommands() []*cobra.Command {
+	return []*cobra.Command{checkCommand(), explainCommand(), importCommand()}
+}
 
 func checkCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -26,6 +29,7 @@ func checkCommand() *cobra.Command {
 	}
 	asJSON := jsonFlag(cmd)
 	strict := cmd.Flags().Bool("strict", false, "fail on a warning too")
+	compare := comparisonFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		p, err := policy.Load(policyPath(cmd))
 		if err != nil && *asJSON {
@@ -33,13 +37,26 @@ func checkCommand() *cobra.Command {
 		} else if err != nil {
 			return err
 		}
+		reports, err := compare(p)
+		if err != nil {
+			return err
+		}
 		registry := inspect.NewRegistry(p)
 		if *asJSON {
-			err = printJSON(cmd, registry)
+			err = printJSON(cmd, struct {
+				*inspect.Registry
+				Comparisons []*importer.Report `json:"comparisons,omitempty"`
+			}{registry, reports})
 		} else {
 			err = registry.Print(cmd.OutOrStdout())
 			for _, warning := range p.Warnings {
 				cmd.PrintErrln("warning:", warning)
+			}
+		}
+		for _, r := range reports {
+			if err = errors.Join(err, r.Err()); !*asJSON {
+				printNotes(cmd, r.Notes)
+				fmt.Fprintf(cmd.OutOrStdout(), "%s: %s.\n", r.File, r.Summary)
 			}
 		}
 		if err == nil && *strict && len(p.Warnings) > 0 {
@@ -48,4 +65,23 @@ func checkCommand() *cobra.Command {
 		return err
 	}
 	return cmd
+}
+
+// comparisonFlags adds the flags that hold a policy against other files, and returns the step that does so.
+func comparisonFlags(cmd *cobra.Command) func(*policy.Policy) ([]*importer.Report, error) {
+	flags := cmd.Flags()
+	wrangler := flags.StringArray("wrangler", nil, "fail unless the limits agree with the bindings in this Wrangler `file`")
+	env := flags.String("env", "", "with --wrangler: only this environment")
+	openapi := flags.StringArray("openapi", nil, "fail unless each operation in this OpenAPI `file` meets a limit or is exempted")
+	server := flags.String("server", "", "with --openapi: the `URL` that its paths are under, in place of its servers")
+	return func(p *policy.Policy) (reports []*importer.Report, err error) {
+		add := func(r *importer.Report, failure error) { reports, err = append(reports, r), errors.Join(err, failure) }
+		for _, file := range *wrangler {
+			add(importer.CheckWrangler(p, file, *env))
+		}
+		for _, file := range *openapi {
+			add(importer.CheckOpenAPI(p, file, *server))
+		}
+		return reports, err
+	}
 }

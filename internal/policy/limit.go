@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"go.yaml.in/yaml/v4"
+
 	"github.com/weir/weir/internal/meter"
 )
 
@@ -62,6 +64,8 @@ type Limit struct {
 	LocalShare float64
 	// Line is its place in the file.
 	Line int
+	// Bindings names the Cloudflare bindings that it stands for, which weir check --wrangler holds it against.
+	Bindings []string
 
 	// NewRule starts from these.
 	numbers     Numbers
@@ -107,6 +111,7 @@ func (l *Limit) decode(m *mapping) {
 	l.Shadow = m.get("shadow").boolean(false)
 	l.MaxKeys = int(m.get("max_keys").integer(2_000_000, 1, 1_000_000_000))
 	l.LocalShare = share.number(0, 0.0001, 1)
+	l.Bindings = m.get("binding").bindings(l.Name)
 	l.Identity = fmt.Sprintf("%s|%s|%s|%s", l.Name, l.Shape, l.Unit, strings.Join(Names(l.Per), ","))
 	m.close()
 	if shape == nil {
@@ -228,4 +233,17 @@ func (l *Limit) decodeRule(m *mapping, need func(key, hint string) *value) (Numb
 
 func (v *value) amount(fallback int64, unit string) int64 {
 	return read(v, fallback, func(s string) (int64, error) { return ParseAmount(s, unit) })
+}
+
+// bindings reads true, for a binding of the limit's own name, or the bindings' names.
+func (v *value) bindings(own string) (names []string) {
+	for _, item := range v.list() {
+		switch name := item.text(""); {
+		case v.node.Kind != yaml.ScalarNode || v.node.Tag != "!!bool":
+			names = append(names, name)
+		case v.boolean(false):
+			names = append(names, own)
+		}
+	}
+	return names
 }

@@ -91,7 +91,7 @@ limits:
     tiers: {pro: {limit: 9000000, period: quarter}}
     on_failure: closed
     on_missing: refuse
-  daily: {per: [], window: {limit: 9, period: day, align: calendar}, timezone: Asia/Tokyo, on_failure: open}
+  daily: {per: [], window: {limit: 9, period: day, align: calendar}, timezone: Asia/Tokyo, binding: true, on_failure: open}
   in-flight: {per: [user], concurrency: {limit: 20}, on_failure: open, on_missing: skip, shadow: true}
   flaky: {random: {refuse: 0.5, retry_after: 2s}, on_failure: open}
 

@@ -1,0 +1,121 @@
+package importer
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/weir/weir/internal/policy"
+)
+
+// A Draft is a policy made from a Wrangler config.
+type Draft struct {
+	Policy string `json:"policy"`
+	// Notes lists what could not be carried over.
+	Notes []string `json:"notes"`
+}
+
+// Draft writes a policy with a limit for each counter. Each of postures is a
+// posture for every limit, or BINDING=POSTURE for one. A limit that is given
+// none has no on_failure, so that the policy does not load until one is chosen.
+func (w Wrangler) Draft(postures []string) (*Draft, error) {
+	if len(w.Bindings) == 0 {
+		return nil, fmt.Errorf("%s has no rate limit bindings", w.File)
+	}
+	chosen, err := w.postures(postures)
+	if err != nil {
+		return nil, err
+	}
+	var limits strings.Builder
+	var names, undecided []string
+	for _, group := range w.counters() {
+		first := group[0]
+		name, posture, bindings := limitName(first.Name, names), "", []string{}
+		for _, b := range group {
+			if own := chosen[b.Name]; own != "" && posture != "" && own != posture {
+				return nil, fmt.Errorf("%s and %s share a counter, so they have one posture: give it open, and tighten a route with on_failure: closed", first.Name, b.Name)
+			}
+			posture, bindings = cmp.Or(posture, chosen[b.Name]), append(bindings, quote(b.Name))
+		}
+		mark := "true"
+		if len(group) > 1 || name != first.Name {
+			mark = "[" + strings.Join(bindings, ", ") + "]"
+		}
+		names = append(names, name)
+		fmt.Fprintf(&limits, "  %s:\n    binding: %s\n    per: [ip]\n    window: {limit: %d, period: %.0fs}\n", name, mark, first.Limit, first.Period.Seconds())
+		if posture = cmp.Or(posture, chosen[""]); posture != "" {
+			fmt.Fprintf(&limits, "    on_failure: %s\n", posture)
+		} else {
+			limits.WriteString("    # Choose: when this cannot be counted, on_failure: open admits and on_failure: closed refuses.\n")
+			undecided = append(undecided, name)
+		}
+	}
+	if undecided != nil {
+		w.notef("the Worker's code decides what happens when a limiter fails: set on_failure for %s, or pass --on-failure; until then the policy does not load", strings.Join(undecided, ", "))
+	}
+	w.notef("the Worker's code chooses each key: every limit is counted per ip until you change its per")
+	w.notef("the Worker's code chooses which requests pay: every request pays every limit until you write the routes, and set upstream")
+	w.notef("Cloudflare counts apart in each location and lets some excess through: Weir counts exactly, so the same numbers are stricter")
+	return &Draft{Notes: w.Notes, Policy: fmt.Sprintf("# Not carried over from Wrangler:\n# - %s\n\nlimits:\n%s\nroutes:\n  - match: /\n    limits: [%s]\n",
+		strings.Join(w.Notes, "\n# - "), limits.String(), strings.Join(names, ", "))}, nil
+}
+
+// postures returns them by binding, and the one for all others under "".
+func (w *Wrangler) postures(given []string) (map[string]string, error) {
+	chosen := map[string]string{}
+	for _, item := range given {
+		name, posture, named := strings.Cut(item, "=")
+		if !named {
+			name, posture = "", item
+		} else if !slices.ContainsFunc(w.Bindings, func(b Binding) bool { return b.Name == name }) {
+			return nil, fmt.Errorf("--on-failure: there is no binding %q", name)
+		}
+		chosen[name] = strings.ToLower(posture)
+		if !slices.Contains([]policy.Posture{policy.Open, policy.Closed, policy.Local}, policy.Posture(chosen[name])) {
+			return nil, fmt.Errorf("--on-failure: %q must be open, closed or local", posture)
+		}
+	}
+	return chosen, nil
+}
+
+// counters groups the bindings that share a counter, which they do by namespace and period.
+func (w *Wrangler) counters() (groups [][]Binding) {
+	for _, b := range w.Bindings {
+		shares := func(g []Binding) bool { return g[0].Namespace == b.Namespace && g[0].Period == b.Period }
+		if i := slices.IndexFunc(groups, func(g []Binding) bool { return shares(g) && g[0].Limit == b.Limit }); i >= 0 {
+			groups[i] = append(groups[i], b)
+			continue
+		}
+		if i := slices.IndexFunc(groups, shares); i >= 0 {
+			w.notef("bindings %q and %q share a counter under different limits: here they count apart", groups[i][0].Name, b.Name)
+		}
+		groups = append(groups, []Binding{b})
+	}
+	return groups
+}
+
+var (
+	unfit = regexp.MustCompile(`[^A-Za-z0-9_]`)
+	// yamlWord is a name that YAML would take for something else.
+	yamlWord = regexp.MustCompile(`(?i)^(null|true|false|\d.*)$`)
+)
+
+// limitName is the binding's own name, if a limit can have it.
+func limitName(binding string, taken []string) string {
+	name := unfit.ReplaceAllString(binding, "_")
+	name = name[:min(len(name), 56)]
+	for base, n := name, 2; slices.Contains(taken, name) || yamlWord.MatchString(name); n++ {
+		name = fmt.Sprintf("_%s_%d", base, n)
+	}
+	return name
+}
+
+// quote writes a binding's name so that it stays text in a policy.
+func quote(name string) string {
+	if unfit.MatchString(name) || yamlWord.MatchString(name) {
+		return strings.ReplaceAll(fmt.Sprintf("%q", name), "${", "$${")
+	}
+	return name
+}

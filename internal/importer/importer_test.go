@@ -1,0 +1,197 @@
+package importer
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/weir/weir/internal/policy"
+)
+
+func write(t *testing.T, name, text string) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), name)
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+func parse(text string) *policy.Policy { return must(policy.Parse([]byte(text), "")) }
+
+// wantLines checks that lines has one line for each of want, in order, that contains it.
+func wantLines(t *testing.T, lines []string, want ...string) {
+	t.Helper()
+	if !slices.EqualFunc(lines, want, strings.Contains) {
+		t.Errorf("got %q, want lines with %q", lines, want)
+	}
+}
+
+const (
+	workerTOML = `name = "app"
+[[ratelimits]]
+name = "CHAT"
+namespace_id = "1"
+[ratelimits.simple]
+limit = 30
+period = 60
+
+[[ratelimits]]
+name = "CHAT_PUBLIC"
+namespace_id = "1"
+simple = { limit = 30, period = 60 }
+
+[[unsafe.bindings]]
+name = "OLD"
+type = "ratelimit"
+namespace_id = 1
+simple = { limit = 5, period = 60, mitigation_timeout = 10 }
+
+[[unsafe.bindings]]
+name = "OTHER"
+type = "metadata"
+
+[[env.staging.ratelimits]]
+name = "CHAT"
+namespace_id = "2"
+simple = { limit = 300, period = 10 }
+`
+	workerJSONC = `{
+  // the same, with comments and trailing commas
+  "ratelimits": [
+    {"name": "CHAT", "namespace_id": "1", "simple": {"limit": 30, "period": 60}},
+    {"name": "CHAT_PUBLIC", "namespace_id": "1", "simple": {"limit": 30, "period": 60}}, /* shared */
+  ],
+  "unsafe": {"bindings": [{"name": "OLD", "type": "ratelimit", "namespace_id": "1", "simple": {"limit": 5, "period": 60, "mitigation_timeout": 10}}]},
+  "env": {"staging": {"ratelimits": [{"name": "CHAT", "namespace_id": "2", "simple": {"limit": 300, "period": 10}}]}},
+} // end`
+)
+
+func TestEachFormOfAConfigGivesAPolicyThatAgreesWithIt(t *testing.T) {
+	for name, text := range map[string]string{
+		"w.toml": workerTOML, "w.jsonc": workerJSONC, "W.TOML": "\ufeff" + strings.ReplaceAll(workerTOML, "\n", "\r\n"),
+	} {
+		path := write(t, name, text)
+		draft := must(must(ReadWrangler(path, "")).Draft([]string{"closed", "CHAT_PUBLIC=open"}))
+		wantLines(t, draft.Notes, `"mitigation_timeout"`, `300 per 10s in the environment "staging"`, `"CHAT" and "OLD" share a counter`, "per ip", "routes", "stricter")
+		p := parse(draft.Policy)
+		if chat, old := p.Limit("CHAT"), p.Limit("OLD"); len(p.Limits) != 2 || chat.Rule.Size != 30 || len(chat.Bindings) != 2 ||
+			chat.OnFailure != policy.Open || old.Rule.Size != 5 || old.OnFailure != policy.Closed {
+			t.Errorf("%s gave\n%s", name, draft.Policy)
+		}
+		wantLines(t, must(CheckWrangler(p, path, "")).Faults)
+		wantLines(t, must(CheckWrangler(p, path, "staging")).Faults, `"CHAT" is 300 per 10s, but`, `no binding "CHAT_PUBLIC"`, `no binding "OLD"`)
+	}
+}
+
+func TestPostureIsNeverGuessed(t *testing.T) {
+	w := must(ReadWrangler(write(t, "w.toml", workerTOML), ""))
+	_, err := policy.Parse([]byte(must(w.Draft([]string{"CHAT=open"})).Policy), "")
+	if err == nil || !strings.Contains(err.Error(), `"OLD": on_failure is required`) {
+		t.Errorf("a draft with no posture for OLD gave %v", err)
+	}
+	for _, postures := range [][]string{{"ajar"}, {"NOBODY=open"}, {"CHAT=open", "CHAT_PUBLIC=closed"}} {
+		if _, err := w.Draft(postures); err == nil {
+			t.Errorf("%q was accepted", postures)
+		}
+	}
+}
+
+func TestEachDisagreementWithABindingIsAFault(t *testing.T) {
+	path := write(t, "w.toml", workerTOML)
+	wantLines(t, must(CheckWrangler(parse(`
+limits:
+  CHAT: {per: [ip], bucket: {rate: 30/1m}, on_failure: open}
+  old:  {per: [ip], window: {limit: 5, period: 10s}, on_failure: open, binding: OLD}
+  gone: {per: [ip], window: {limit: 5, period: 10s}, on_failure: open, binding: true}
+  own:  {per: [ip], window: {limit: 5, period: 10s}, on_failure: open, binding: false}
+routes: [{match: /, limits: []}]`), path, "")).Faults, `"CHAT_PUBLIC" has no limit`, `"OLD" is 5 per 60s, but the limit "old" (line 4) is 5 per 10s`, `no binding "gone"`)
+}
+
+func TestConfigThatCouldBeMisreadIsAnError(t *testing.T) {
+	for change, want := range map[[2]string]string{
+		{"[[ratelimits]]\nname = \"CHAT_P", "[[rate_limits]]\nname = \"CHAT_P"}: "must be ratelimits",
+		{`"ratelimit"`, `"RateLimit"`}:                                          `type must be "ratelimit"`,
+		{"limit = 5,", "limit = 5.5,"}:                                          `"OLD": limit must be a whole number`,
+		{"limit = 300,", ""}:                                                    `environment "staging": binding "CHAT": limit must be`,
+		{`"CHAT_PUBLIC"`, `"CHAT"`}:                                             "declared twice",
+		{"period = 60\n", "period = sixty\n"}:                                   "w.toml:7:",
+	} {
+		_, err := ReadWrangler(write(t, "w.toml", strings.Replace(workerTOML, change[0], change[1], 1)), "")
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q gave %v, want %q", change[1], err, want)
+		}
+	}
+	if _, err := ReadWrangler(write(t, "w.jsonc", strings.Repeat("[", 1<<20)), ""); err == nil || !strings.Contains(err.Error(), "nests deeper") {
+		t.Errorf("deep nesting gave %v", err)
+	}
+}
+
+func FuzzAnyBindingNameStaysText(f *testing.F) {
+	for _, name := range []string{"A", "$a", "true", "1e3", "${HOME}", "a\nroutes: []", "é]", "null"} {
+		f.Add(name)
+	}
+	f.Fuzz(func(t *testing.T, name string) {
+		if name == "" || name != strings.TrimSpace(name) || strings.ToValidUTF8(name, "") != name {
+			return
+		}
+		draft := must(Wrangler{Bindings: []Binding{{Name: name, Limit: 1, Period: 1e10}}}.Draft([]string{"open"}))
+		if p := parse(draft.Policy); len(p.Limits) != 1 || !slices.Equal(p.Limits[0].Bindings, []string{name}) {
+			t.Fatalf("%q gave\n%s", name, draft.Policy)
+		}
+	})
+}
+
+const coveredPolicy = `
+limits:
+  calls: {per: [ip], bucket: {rate: 9/s}, on_failure: open}
+  trial: {per: [ip], bucket: {rate: 9/s}, on_failure: open, shadow: true}
+routes:
+  - {match: GET /v1/health, limits: []}
+  - {match: "GET /v1/users/{id}", limits: [calls]}
+  - {match: DELETE /v1/users/me, limits: [calls]}
+  - {match: /v1/beta/, limits: [trial]}`
+
+func TestOperationMustMeetALimitOrBeExempt(t *testing.T) {
+	const paths = `"paths": {"x-note": 1, "/health": {"get": {}}, "/beta/x": {"$ref": "#/parts/a~1b"},
+		"/users/{id}": {"parameters": [], "get": {}, "head": {}, "delete": {"summary": "\ud83d\udca5"}}}, "parts": {"a/b": {"post": {}}}}`
+	for _, head := range []string{
+		`{"swagger": "2.0", "host": "api.example", "basePath": "/v1", `,
+		`{"openapi": "3.1.0", "servers": [{"url": "https://{h}:8443/{v}/", "variables": {"h": {"default": "api.example"}, "v": {"default": "v1"}}}, {"url": "/v1"}], `,
+	} {
+		r := must(CheckOpenAPI(parse(coveredPolicy), write(t, "api.json", head+paths), ""))
+		wantLines(t, append(r.Faults, r.Summary), "POST /beta/x meets only shadow", "DELETE /users/{id} matches no route at api.example", "of 5 operations, 2 meet a limit and 1 are exempt")
+	}
+}
+
+func TestOperationIsCheckedUnderItsOwnServersAndInOtherFiles(t *testing.T) {
+	path := write(t, "api.yaml", "openapi: 3.0.3\nservers: [{url: /v1}]\npaths:\n  /health: {$ref: health.yaml}\n")
+	if err := os.WriteFile(filepath.Join(filepath.Dir(path), "health.yaml"), []byte("get: {servers: [{url: /v2}], responses: {200: {}}}"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	wantLines(t, must(CheckOpenAPI(parse(coveredPolicy), path, "")).Faults, "GET /health matches no route at localhost/v2")
+	wantLines(t, must(CheckOpenAPI(parse(coveredPolicy), path, "https://api.example/v1")).Faults)
+}
+
+func TestDescriptionThatWouldPassByDefaultIsAnError(t *testing.T) {
+	for text, want := range map[string]string{
+		"paths: {/a: {get: {}}}":                                  "no openapi or swagger key",
+		"openapi: 3.1.0\nPaths: {/a: {get: {}}}":                  "no operations",
+		"openapi: 3.1.0\npaths: {/a: {$ref: '#/paths/~1a'}}":      "cannot follow",
+		"openapi: 3.1.0\npaths: {/a: {$ref: 'https://x.test/a'}}": "cannot follow",
+		"openapi: 3.1.0\npaths: {/a: {$ref: '#/nothing'}}":        "leads nowhere",
+	} {
+		if _, err := CheckOpenAPI(parse(coveredPolicy), write(t, "api.yaml", text), ""); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q gave %v, want %q", text, err, want)
+		}
+	}
+}
