@@ -331,21 +331,3 @@ func (k *keyedCall) detach(ctx context.Context) {
 	delete(k.request.Header, "Expect")
 	delete(k.request.Header, "Upgrade") // a tunnel cannot be stored
 }
-
-// An ownWriter adds Weir's headers to an answer that is neither a refusal nor fresh from the upstream.
-type ownWriter struct {
-	http.ResponseWriter
-	call     *call
-	replayed bool
-}
-
-func (w *ownWriter) WriteHeader(status int) {
-	if w.replayed {
-		w.Header().Set(replay.ReplayedHeader, "true")
-	}
-	w.call.decorate(w.Header(), false)
-	w.call.report.Status, w.call.report.Replayed = status, w.replayed
-	w.ResponseWriter.WriteHeader(status)
-}
-
-func (w *ownWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }

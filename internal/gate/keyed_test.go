@@ -71,6 +71,43 @@ routes:
 	f.get(0, "/orders/1", "Idempotency-Key", "k").expect(201, "") // as after a redirect
 }
 
+func TestAReplayAnswersItsOwnOrigin(t *testing.T) {
+	t.Parallel()
+	const first, second = "https://a.example.com", "https://b.example.com"
+	f := keyedSetup{records: "sqlite"}.start(t, 1, "cors: {origins: ['"+first+"', '"+second+"']}\n"+plainKeyed, nil)
+	want := f.post(0, "/", "k", "", "Origin", first).Header
+	for origin, allowed := range map[string]string{second: second, "https://other.example.com": ""} {
+		got := f.post(0, "/", "k", "", "Origin", origin).expect(200, "replayed").Header
+		if got.Get("Access-Control-Allow-Origin") != allowed || len(got["Vary"]) != 1 ||
+			got.Get("Access-Control-Expose-Headers") != want.Get("Access-Control-Expose-Headers") {
+			t.Errorf("%s: got %v", origin, got)
+		}
+	}
+}
+
+// unsureOnce is a store that reports a failure for its first write, although it has made it.
+type unsureOnce struct {
+	records.Store
+	failed atomic.Bool
+}
+
+func (s *unsureOnce) WriteCalls(ctx context.Context, writes []records.CallWrite) ([]records.Written, error) {
+	written, err := s.Store.WriteCalls(ctx, writes)
+	if !s.failed.Swap(true) {
+		err = io.ErrUnexpectedEOF
+	}
+	return written, err
+}
+
+func TestAClaimWhoseAnswerWasLostLeavesTheKeyFree(t *testing.T) {
+	t.Parallel()
+	s := keyedSetup{records: "sqlite", wrap: func(store records.Store) records.Store { return &unsureOnce{Store: store} }}
+	f := s.start(t, 1, `routes: [{match: /, limits: [], idempotency: {per: [tenant], wait: 1m, lease: 1m}}]`, nil)
+	f.post(0, "/", "k", "").expect(503, "limiter_unavailable")
+	f.post(0, "/", "k", "").expect(200, "")
+	f.expectCalls(1)
+}
+
 func keyedScopes(t *testing.T, s keyedSetup) {
 	f := s.start(t, 1, `
 routes:
