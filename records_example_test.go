@@ -35,7 +35,7 @@ func ExampleWithRecords() {
 }
 
 func ExampleCallerOf() {
-	handler := func(w http.ResponseWriter, r *http.Request) {
+	handler := func(_ http.ResponseWriter, r *http.Request) {
 		if caller, ok := weir.CallerOf(r.Context()); ok {
 			fmt.Println("hello,", caller.User, "of", caller.Tenant)
 		} else {

@@ -185,9 +185,6 @@ func (m *Mirror) Override(l *policy.Limit, rule *meter.Rule, key string) (_ *met
 	return m.copy.Load().overrides.Apply(l, rule, key)
 }
 
-// Failing reports whether the last attempt to read the records failed.
-func (m *Mirror) Failing() bool { return m.failing.Load() }
-
 // Close writes the last uses, and closes the records.
 func (m *Mirror) Close() error {
 	m.stop()
