@@ -24,6 +24,7 @@ var sections = []func(*decoder, *mapping){
 	(*decoder).routes,
 	(*decoder).runs,
 	(*decoder).records,
+	(*decoder).observe,
 }
 
 // MaxSizeVariable names the environment variable that changes the largest

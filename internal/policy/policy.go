@@ -54,6 +54,8 @@ type Policy struct {
 	// RunsPrefix is the path under which runs are served, with no trailing slash.
 	RunsPrefix string
 
+	Observe Observe
+
 	plans *planner
 
 	// Warnings are things that load but are probably slips, in file order.

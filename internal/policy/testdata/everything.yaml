@@ -19,6 +19,7 @@ decide:
   envoy_charge_refused: true
 data_dir: state
 namespace: shop
+observe: {show: [tenant], access_log: stdout, salt: sixteen-or-more-letters, traces: {endpoint: "http://127.0.0.1:4318", sample: 0.5}}
 timeouts: {header: 1s, body: 2s, write: 3s, idle: 4s, connect: 6s, upstream: 7s, drain: 8s}
 sizes:
   routes: 5
