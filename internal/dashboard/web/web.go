@@ -1,0 +1,10 @@
+// Package web holds the dashboard's files. plot.js and theme.css need no server
+// and no other file, so a report can carry them inline.
+package web
+
+import "embed"
+
+// Files is the page and all that it loads.
+//
+//go:embed *.js *.css
+var Files embed.FS
