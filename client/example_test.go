@@ -3,7 +3,6 @@ package client_test
 import (
 	"context"
 	"fmt"
-	"log"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -26,7 +25,7 @@ func ExampleTransport() {
 	api := &http.Client{Transport: &client.Transport{}}
 	resp, err := api.Get(server.URL)
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer resp.Body.Close()
 	fmt.Println(resp.Status, "after", calls.Load(), "attempts")
@@ -44,7 +43,7 @@ func ExampleInspect() {
 	api := &http.Client{Transport: &client.Transport{MaxWait: time.Minute}}
 	resp, err := api.Get(server.URL)
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer resp.Body.Close()
 	if refusal := client.Inspect(resp); refusal != nil && refusal.Kind != client.Final {
@@ -77,11 +76,11 @@ func ExampleRun() {
 
 	resp, err := api.Post(server.URL+"/v1/execute", "application/json", strings.NewReader(`{"mode":"task"}`))
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	run, err := client.Accepted(api, resp)
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	status, err := run.Wait(ctx, func(e client.Event) { fmt.Println(e.ID, e.Type) })
 	fmt.Println(status.State, err)
@@ -94,7 +93,7 @@ func ExampleRun() {
 func ExampleSchedule() {
 	nightly, err := client.NewSchedule("acme-export", client.ScheduleOptions{Every: 24 * time.Hour})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	at := time.Date(2027, time.March, 13, 5, 0, 0, 0, time.UTC)
 	for range 2 {

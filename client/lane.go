@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/weir/weir/internal/recent"
@@ -23,7 +24,8 @@ const (
 
 // A lane is the calls that share a host and a credential.
 type lane struct {
-	budget *budget
+	budget     *budget
+	lastPolicy atomic.Pointer[policy]
 
 	mu     sync.Mutex
 	gauges map[recent.Key]*gauge

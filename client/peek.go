@@ -22,7 +22,7 @@ const (
 // peek returns the start of resp's body, if a refusal may be in it, and leaves the body whole.
 func peek(resp *http.Response, req *http.Request) []byte {
 	if b, ok := resp.Body.(*peeked); ok {
-		return decoded(resp.Header, b.head)
+		return decoded(b.head)
 	}
 	failed := resp.StatusCode >= http.StatusBadRequest
 	if resp.Body == nil || resp.Body == http.NoBody || !failed && resp.StatusCode != http.StatusOK {
@@ -45,7 +45,7 @@ func peek(resp *http.Response, req *http.Request) []byte {
 		return nil
 	}
 	resp.Body = b
-	return decoded(resp.Header, b.head)
+	return decoded(b.head)
 }
 
 // suspect reports a 200 that is worth a look whatever its length.
@@ -71,8 +71,8 @@ func trimStart(body []byte) []byte {
 }
 
 // decoded undoes gzip, which reaches this far when the caller asked for it by name.
-func decoded(h http.Header, head []byte) []byte {
-	if !strings.EqualFold(first(h, "Content-Encoding"), "gzip") {
+func decoded(head []byte) []byte {
+	if !bytes.HasPrefix(head, []byte("\x1f\x8b")) {
 		return head
 	}
 	z, err := gzip.NewReader(bytes.NewReader(head))

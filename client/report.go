@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/weir/weir/internal/recent"
@@ -31,6 +32,8 @@ type reading struct {
 type report struct {
 	readings [maxReadings]reading
 	n        int
+	// lastPolicy, if not nil, saves reading the same RateLimit-Policy on every answer.
+	lastPolicy *atomic.Pointer[policy]
 }
 
 func (r *report) add(m reading) {
@@ -41,24 +44,38 @@ func (r *report) add(m reading) {
 }
 
 func (r *report) read(h http.Header, now time.Time) {
-	var limits, vendor, provisioned bool
-	for name := range h { // one pass is quicker than looking up every spelling
-		switch {
-		case strings.HasPrefix(name, "X-Ratelimit-Remaining-"), strings.HasPrefix(name, "Anthropic-Rate"), strings.HasPrefix(name, "X-Shopify-Shop"):
-			vendor = true
-		case strings.HasPrefix(name, "Ratelimit"), strings.HasPrefix(name, "X-Rate"):
-			limits = true
-		case name == "X-Provisioned-Ms":
-			provisioned = true
-		case name == "Age" && first(h, name) != "0": // a cache's copy holds another moment's figures
-			return
+	var state, policies []string
+	var rate, balance, cost string
+	var plain, vendor bool
+	for name, values := range h { // one pass is quicker than looking up every spelling
+		if len(values) == 0 {
+			continue
+		}
+		switch name {
+		case "Ratelimit":
+			state = values
+		case "Ratelimit-Policy":
+			policies = values
+		case "X-Provisioned-Ms":
+			rate = values[0]
+		case "X-Provisioned-Ms-Remaining":
+			balance = values[0]
+		case "X-Provisioned-Ms-Cost":
+			cost = values[0]
+		case "Age":
+			if values[0] != "0" { // a cache's copy holds another moment's figures
+				return
+			}
+		default:
+			plain = plain || strings.HasSuffix(name, "-Remaining")
+			vendor = vendor || strings.HasPrefix(name, "X-Ratelimit-Remaining-") || strings.HasPrefix(name, "Anthropic-Rate") || strings.HasPrefix(name, "X-Shopify-Shop")
 		}
 	}
-	if provisioned {
-		r.readTime(h)
+	if rate != "" {
+		r.readTime(rate, balance, cost)
 	}
-	if before := r.n; limits {
-		r.readIETF(h["Ratelimit"], h["Ratelimit-Policy"])
+	before := r.n
+	if r.readIETF(state, policies); plain {
 		for i := 0; r.n == before && i < len(plainFamilies); i++ {
 			r.readFamily(&plainFamilies[i], h, now)
 		}
@@ -80,14 +97,14 @@ func (r *report) readAdvisory(h http.Header, now time.Time) {
 
 var timeID, shopifyID = recent.KeyOf("time", ""), recent.KeyOf("shopify", "")
 
-func (r *report) readTime(h http.Header) {
+func (r *report) readTime(rate, balance, cost string) {
 	m := reading{id: timeID, shape: timeBudget}
-	m.rate, _ = number(first(h, "X-Provisioned-Ms"))
+	m.rate, _ = number(rate)
 	var ok bool
-	if m.cost, ok = number(first(h, "X-Provisioned-Ms-Cost")); !ok {
+	if m.cost, ok = number(cost); !ok {
 		m.cost = -1
 	}
-	if m.remaining, ok = number(first(h, "X-Provisioned-Ms-Remaining")); ok {
+	if m.remaining, ok = number(balance); ok {
 		r.add(m)
 	}
 }
@@ -130,17 +147,10 @@ func (r *report) readFamily(f *family, h http.Header, now time.Time) {
 func (r *report) readIETF(fields, policies []string) {
 	for _, field := range fields {
 		for field != "" {
-			var state, policy item
+			var state item
 			field = state.read(field)
-			for _, rest := range policies {
-				for rest != "" && (policy.name != state.name || policy.name == "") {
-					rest = policy.read(rest)
-				}
-			}
-			if policy.name != state.name {
-				policy = item{}
-			}
-			m := reading{id: recent.KeyOf("ietf", state.name), size: max(state.size, policy.size), remaining: state.remaining}
+			policy := r.policy(policies, state.name)
+			m := reading{id: policy.id, size: max(state.size, policy.size), remaining: state.remaining}
 			if policy.refill > 0 {
 				m.shape, m.rate = bucket, m.size*1000/policy.refill
 			}
@@ -152,6 +162,33 @@ func (r *report) readIETF(fields, policies []string) {
 			}
 		}
 	}
+}
+
+// A policy is the item that a RateLimit-Policy field has for a name, or a blank one.
+type policy struct {
+	item
+	id    recent.Key
+	field string
+}
+
+func (r *report) policy(fields []string, name string) *policy {
+	field := strings.Join(fields, ",")
+	if r.lastPolicy != nil {
+		if p := r.lastPolicy.Load(); p != nil && p.name == name && p.field == field {
+			return p
+		}
+	}
+	p := &policy{id: recent.KeyOf("ietf", name), field: field}
+	for rest := field; rest != "" && p.name != name; {
+		rest = p.read(rest)
+	}
+	if p.name != name {
+		p.item = item{name: name}
+	}
+	if r.lastPolicy != nil && len(field)+len(name) <= smallBody {
+		r.lastPolicy.Store(p)
+	}
+	return p
 }
 
 // An item is one member of RateLimit or RateLimit-Policy, or all of the older form "limit=9, remaining=5, reset=2".

@@ -198,8 +198,7 @@ func (t *Transport) attempt(l *lane, pass *ticket, req *http.Request) (*http.Res
 	}
 	resp.Request = req
 	refusal := inspect(resp, req, now)
-	var read report
-	rep := &read
+	rep := &report{lastPolicy: &l.lastPolicy}
 	if rep.read(resp.Header, now); rep.n == 0 && (refusal != nil || resp.StatusCode >= http.StatusBadRequest) {
 		rep = nil // errors often leave the headers out
 	}
