@@ -220,10 +220,11 @@ func (s *store) CallParts(ctx context.Context, id records.CallID, fence, first, 
 		return nil, err
 	}
 	return collect(ctx, s.read, func(r *sql.Rows, part *[]byte) error { return r.Scan(part) },
-		`SELECT data FROM call_parts WHERE id = $1 AND fence = $2 AND number BETWEEN $3 AND (
-			SELECT max(number) FROM (
-				SELECT number, sum(length(data)) OVER (ORDER BY number) - length(data) AS earlier
-				FROM call_parts WHERE id = $1 AND fence = $2 AND number BETWEEN $3 AND $4
-			) AS sized WHERE earlier < 262144
+		`WITH sizes AS MATERIALIZED ( -- or SQLite would read each part to learn its size
+			SELECT number, length(data) AS size FROM call_parts WHERE id = $1 AND fence = $2 AND number BETWEEN $3 AND $4
+		)
+		SELECT data FROM call_parts WHERE id = $1 AND fence = $2 AND number BETWEEN $3 AND (
+			SELECT max(number) FROM (SELECT number, sum(size) OVER (ORDER BY number) - size AS earlier FROM sizes) AS sums
+			WHERE earlier < 262144
 		) ORDER BY number`, id[:], fence, first, min(last, first+255))
 }

@@ -89,6 +89,14 @@ func TestRequestsShareADigestOnlyIfTheyMeanTheSame(t *testing.T) {
 	}
 }
 
+func TestEveryValueOfAHugeObjectCounts(t *testing.T) {
+	filler := strings.Repeat(`"":0,`, mostMembers)
+	one, _ := post(`{"a":1,` + filler + `"mode":"task"}`).digest(t)
+	if two, task := post(`{"a":2,` + filler + `"mode":"task"}`).digest(t); one == two || !task {
+		t.Errorf("the same: %v; a task: %v", one == two, task)
+	}
+}
+
 func TestOnlyATopLevelModeAsksForARun(t *testing.T) {
 	for body, want := range map[string]bool{
 		`{"mode":"task"}`: true, `{"input":{"mode":"turn"}, "mode" : "t\u0061sk","n":1}`: true,

@@ -20,6 +20,9 @@ var (
 	errTrailing = errors.New("more than one JSON value")
 )
 
+// mostMembers bounds memory. An object with more is sorted in blocks, so its order begins to matter.
+const mostMembers = 500_000
+
 // A member is one name and value of an object that is still open.
 type member struct {
 	name  uint32 // a hash; two names that share one merely keep their order
@@ -114,7 +117,16 @@ func (s *jsonSummer) object(h hash.Hash, level int, room int64) error {
 			s.task = isString && string(s.text) == "task"
 		}
 		s.members = append(s.members, member{name, uint32(len(s.members)), [16]byte(inner.Sum(s.scratch[:0]))})
+		if len(s.members) >= mostMembers {
+			s.sumMembers(h, first)
+		}
 	}
+	s.sumMembers(h, first)
+	return nil
+}
+
+// sumMembers writes the members from first on to h, sorted, and forgets them.
+func (s *jsonSummer) sumMembers(h hash.Hash, first int) {
 	own := s.members[first:]
 	slices.SortFunc(own, func(a, b member) int {
 		return cmp.Compare(uint64(a.name)<<32|uint64(a.place), uint64(b.name)<<32|uint64(b.place))
@@ -124,7 +136,6 @@ func (s *jsonSummer) object(h hash.Hash, level int, room int64) error {
 		h.Write(own[i].sum[:])
 	}
 	s.members = s.members[:first]
-	return nil
 }
 
 // scalar leaves the value in s.text, until the next token is read.
