@@ -32,6 +32,8 @@ type Node struct {
 	// Sync waits until the node obeys every change that has been committed.
 	Sync   func(context.Context) error
 	Logger *slog.Logger
+	// Capacity reads the state of its queues.
+	Capacity func() any
 }
 
 // An API is everything on the admin listener but the probes, behind one guard.

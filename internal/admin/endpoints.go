@@ -47,6 +47,7 @@ func (a *API) addEndpoints() {
 	})
 
 	a.Handle("GET /api/audit", ok, Paged("subject", (*Operator).Audit))
+	a.Handle("GET /api/capacity", ok, func(*Operator, *http.Request) (any, error) { return a.node.Capacity(), nil })
 	a.Mount("GET /api/openapi.yaml", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/yaml")
 		_, _ = w.Write(openAPI)

@@ -324,6 +324,36 @@ paths:
                   items: {type: array, items: {$ref: "#/components/schemas/Event"}}
                   next: {$ref: "#/components/schemas/Next"}
         default: {$ref: "#/components/responses/Problem"}
+  /api/capacity:
+    get:
+      operationId: readCapacity
+      summary: Read this node's saturation, and the queue of each upstream
+      responses:
+        "200":
+          description: A saturation of 1 is full. With no capacity in the policy it is 0, and no upstream is listed
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [saturation, upstreams]
+                properties:
+                  saturation: {type: number}
+                  upstreams:
+                    type: array
+                    items:
+                      type: object
+                      required: [upstream, saturation, slots, running, waiting, admitted, shed, abandoned]
+                      properties:
+                        upstream: {type: string}
+                        saturation: {type: number}
+                        slots: {type: integer}
+                        running: {type: integer}
+                        waiting: {type: integer}
+                        auto: {type: string, enum: [starting, coping, growing, full, probing, slower, failing]}
+                        admitted: {type: integer}
+                        shed: {type: integer}
+                        abandoned: {type: integer}
+        default: {$ref: "#/components/responses/Problem"}
 components:
   securitySchemes:
     token: {type: http, scheme: bearer, description: "admin.token, if the policy sets one"}

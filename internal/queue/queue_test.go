@@ -202,3 +202,25 @@ func BenchmarkUncontendedSlot(b *testing.B) {
 		}
 	}
 }
+
+// Each step sheds one waiter from a full queue, and gives a slot to another.
+func BenchmarkFullQueue(b *testing.B) {
+	for _, size := range []int{100, 100_000} {
+		b.Run(fmt.Sprint("waiters=", size), func(b *testing.B) {
+			var s scheduler
+			s.init(func(*call) {})
+			s.configure(0, 8, size, time.Hour)
+			arrive := func() {
+				s.arrive(s.now+time.Microsecond, new(call), &arrival{class: interactive, tenant: rand.Uint64N(uint64(size)), weight: 1})
+			}
+			for range size + 8 {
+				arrive()
+			}
+			for b.Loop() {
+				arrive()
+				s.finish(s.now, s.calls.first(), Outcome{})
+				arrive()
+			}
+		})
+	}
+}

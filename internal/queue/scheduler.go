@@ -104,6 +104,9 @@ func (s *scheduler) configure(now time.Duration, slots, size int, wait time.Dura
 		s.auto = nil
 	case s.auto == nil:
 		s.auto = newController(s.now, max(s.limit, firstLimit), s.running)
+		for l := s.calls.next; l.of != nil; l = l.next {
+			l.of.sample = sample{} // from an earlier controller
+		}
 		fallthrough
 	default:
 		s.auto.wait = wait

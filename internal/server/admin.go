@@ -21,7 +21,7 @@ func (s *Server) adminHandler() http.Handler {
 		_, _ = io.WriteString(w, "ok\n")
 	})
 	if mirror := s.gate.Mirror(); mirror != nil {
-		mux.Handle("/", admin.New(admin.Node{Policy: s.gate.Policy, Records: mirror.Store, Sync: mirror.Sync, Logger: s.log}))
+		mux.Handle("/", admin.New(admin.Node{Policy: s.gate.Policy, Records: mirror.Store, Sync: mirror.Sync, Logger: s.log, Capacity: func() any { return s.gate.Capacity() }}))
 	}
 	return mux
 }
