@@ -9,6 +9,8 @@ import (
 	"os"
 	"syscall"
 	"time"
+
+	"github.com/weir/weir/internal/socket"
 )
 
 const (
@@ -24,8 +26,8 @@ var errStale = errors.New("the upstream closed an idle connection")
 // A conn is an HTTP/1.1 connection to an upstream. It serves one call at a time.
 type conn struct {
 	net    net.Conn
-	tcp    net.Conn // under net, if that is TLS
-	socket syscall.RawConn
+	tcp    net.Conn // under net
+	raw    syscall.RawConn
 	reader *bufio.Reader
 	onFD   func(fd uintptr) bool // c.step, bound once
 
@@ -47,10 +49,12 @@ func newConn(nc net.Conn) (*conn, error) {
 	c := &conn{net: nc, tcp: nc}
 	if secure, ok := nc.(*tls.Conn); ok {
 		c.tcp = secure.NetConn()
+	} else {
+		c.net = socket.New(nc.(*net.TCPConn))
 	}
 	c.reader, c.onFD = bufio.NewReaderSize(c, 8<<10), c.step
 	var err error
-	c.socket, err = c.tcp.(syscall.Conn).SyscallConn()
+	c.raw, err = c.tcp.(syscall.Conn).SyscallConn()
 	return c, err
 }
 
@@ -115,10 +119,10 @@ func (c *conn) send(request []byte, await bool) error {
 		defer func() { _ = c.net.SetWriteDeadline(time.Time{}) }()
 	}
 	if await && canAwait && c.idleSince != 0 {
-		_ = c.socket.Read(c.onFD) // the next read meets the same error
+		_ = c.raw.Read(c.onFD) // the next read meets the same error
 	}
 	if c.unsent != nil {
-		if err := c.socket.Control(func(fd uintptr) { c.step(fd) }); err != nil {
+		if err := c.raw.Control(func(fd uintptr) { c.step(fd) }); err != nil {
 			return errStale
 		}
 	}

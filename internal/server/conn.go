@@ -62,7 +62,7 @@ func (c *conn) SetDeadline(t time.Time) error {
 }
 
 // CloseWrite lets net/http close a connection without destroying the last reply.
-func (c *conn) CloseWrite() error { return c.Conn.(*net.TCPConn).CloseWrite() }
+func (c *conn) CloseWrite() error { return c.Conn.(interface{ CloseWrite() error }).CloseWrite() }
 
 func (c *conn) Close() error {
 	c.listener.forget(c)

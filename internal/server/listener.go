@@ -11,6 +11,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/weir/weir/internal/socket"
 )
 
 // A listener is one address and its HTTP server. It knows its open connections,
@@ -87,7 +89,7 @@ func (l *listener) Accept() (net.Conn, error) {
 		return nil, err
 	}
 	l.accepted.Add(1)
-	c := newConn(tcp, l)
+	c := newConn(socket.New(tcp), l)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.conns[c] = struct{}{}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net"
 	"os"
+	"runtime"
 	"sync"
 	"time"
 )
@@ -46,6 +47,9 @@ func (r *reader) armLocked() error {
 }
 
 func (r *reader) read(b []byte) (int, error) {
+	if len(b) > 1 {
+		runtime.Gosched() // on a busy gateway there is more often something to read once others have had a turn
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if len(b) == 1 && r.deadline.IsZero() {
