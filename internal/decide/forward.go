@@ -20,20 +20,21 @@ import (
 
 // forwardAuth answers 200 to admit, and otherwise with what the proxy is to tell its caller.
 func (s *Service) forwardAuth(p *policy.Policy, w http.ResponseWriter, r *http.Request) {
-	h := w.Header()
-	asked, fault := original(p, r)
+	h, repeated := w.Header(), r.URL.Path != "/auth"
+	nginx := !repeated && r.Header.Get("Weir-Proxy") == "nginx"
+	asked, fault := original(p, r, repeated)
 	if fault != nil {
 		s.complain("forward auth", fault.Detail)
-		relay(w, r, fault, p.Style.Render(h, r.Header, fault))
+		relay(w, nginx, fault, p.Style.Render(h, r.Header, fault))
 		return
 	}
 	var sent []string
-	if r.URL.Path != "/auth" {
+	if repeated {
 		sent = slices.Collect(maps.Keys(asked.Header))
 	}
 	a, _ := s.gate.Ask(p, &gate.Question{Request: asked}, h) // with no hook there is no error
 	if s.gate.Engine().Answered(a.Refusal); a.Refusal != nil {
-		relay(w, r, a.Refusal, a.Body)
+		relay(w, nginx, a.Refusal, a.Body)
 		return
 	}
 	maps.Copy(h, a.Told)
@@ -53,8 +54,8 @@ func (s *Service) forwardAuth(p *policy.Policy, w http.ResponseWriter, r *http.R
 
 // relay writes a refusal. nginx passes on no status but 401 and 403 and no body,
 // so it gets both in headers, from which its configuration rebuilds the answer.
-func relay(w http.ResponseWriter, r *http.Request, f *reply.Refusal, body []byte) {
-	if r.URL.Path == "/auth" && r.Header.Get("Weir-Proxy") == "nginx" {
+func relay(w http.ResponseWriter, nginx bool, f *reply.Refusal, body []byte) {
+	if nginx {
 		w.Header().Set("Weir-Status", strconv.Itoa(f.HTTPStatus()))
 		w.Header().Set("Weir-Body", string(bytes.TrimSpace(body)))
 		w.WriteHeader(http.StatusForbidden)
@@ -65,14 +66,13 @@ func relay(w http.ResponseWriter, r *http.Request, f *reply.Refusal, body []byte
 }
 
 // original rebuilds the request that a proxy asks about. It shares r's header.
-func original(p *policy.Policy, r *http.Request) (*http.Request, *reply.Refusal) {
+func original(p *policy.Policy, r *http.Request, repeated bool) (*http.Request, *reply.Refusal) {
 	if !p.Decide.ForwardAuth {
 		return nil, &reply.Refusal{Code: reply.NoRoute, Detail: "Forward auth is off. Set decide.forward_auth to true."}
 	}
 	// Envoy repeats the request itself under a prefix. The others describe it in
 	// headers, which no other web page can send, beside the caller's own Origin.
 	var method, target, host string
-	repeated := r.URL.Path != "/auth"
 	if repeated {
 		method, target, host = r.Method, strings.TrimPrefix(r.RequestURI, "/auth"), r.Host
 	}

@@ -143,7 +143,7 @@ func (h *hearing) correct(i int, cost int64) {
 		return
 	}
 	if !c.Taken {
-		c.Taken, c.Amount = true, 0
+		c.Taken, c.Amount, h.ticket.Terms[i].Fixed = true, 0, false
 	}
 	h.ticket.Terms[i].Set(cost)
 }
@@ -160,6 +160,8 @@ func (h *hearing) charge(ctx context.Context) {
 	h.refusal = h.engine.Admit(ctx, t)
 
 	var quotas, spentQuotas int
+	// A quota is a shadow to the engine, which therefore applies no posture to it.
+	allSpent := reply.Refusal{Code: reply.RateLimited, Detail: "Every quota is spent."}
 	for i := range h.claims {
 		c := &h.claims[i]
 		if c.limit == nil || c.negative {
@@ -180,10 +182,13 @@ func (h *hearing) charge(ctx context.Context) {
 			if quotas++; c.over {
 				spentQuotas++
 			}
+			if !c.counted {
+				allSpent = reply.Refusal{Code: reply.LimiterUnavailable, Detail: "The quotas cannot be counted at the moment."}
+			}
 		}
 	}
 	if h.refusal == nil && quotas > 0 && spentQuotas == quotas {
-		h.refusal = &reply.Refusal{Code: reply.RateLimited, Detail: "Every quota is spent."}
+		h.refusal = new(allSpent)
 	}
 	if h.named {
 		t.Standing(0, &h.standing)
