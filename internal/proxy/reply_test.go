@@ -81,7 +81,7 @@ func TestEarlyHintsAreRelayed(t *testing.T) {
 		_, r := g.dial("GET / HTTP/1.1\r\nHost: h\r\n\r\n")
 		hint, _ := g.read(r)
 		final, _ := g.read(r)
-		if hint.StatusCode != 103 || hint.Header.Get("Link") == "" || final.StatusCode != 200 || final.Header.Get("Link") != "" {
+		if hint.StatusCode != http.StatusEarlyHints || hint.Header.Get("Link") == "" || final.StatusCode != 200 || final.Header.Get("Link") != "" {
 			t.Errorf("got %v, then %v", hint, final)
 		}
 	})
@@ -114,7 +114,7 @@ func TestWebSocketEchoes(t *testing.T) {
 }
 
 func TestSilentUpstreamTimesOut(t *testing.T) {
-	overEachProtocol(t, func(t *testing.T, serve func(http.HandlerFunc) *rig) {
+	overEachProtocol(t, func(_ *testing.T, serve func(http.HandlerFunc) *rig) {
 		release := make(chan struct{})
 		defer close(release)
 		g := serve(func(http.ResponseWriter, *http.Request) { <-release })
@@ -127,7 +127,7 @@ func TestSilentUpstreamTimesOut(t *testing.T) {
 }
 
 func TestEndOfContextEndsTheUpstreamsCall(t *testing.T) {
-	overEachProtocol(t, func(t *testing.T, serve func(http.HandlerFunc) *rig) {
+	overEachProtocol(t, func(_ *testing.T, serve func(http.HandlerFunc) *rig) {
 		steps := make(chan bool, 2)
 		g := serve(func(_ http.ResponseWriter, r *http.Request) {
 			steps <- true

@@ -142,7 +142,8 @@ func expectsContinue(r *http.Request) bool {
 
 // encode writes the request in HTTP/1.1 to x.wire: its head, and its body if that is small.
 func (x *exchange) encode() {
-	b := append(x.wire[:0], x.r.Method...)
+	b := x.wire[:0]
+	b = append(b, x.r.Method...)
 	b = append(append(b, ' '), x.target...)
 	b = append(b, " HTTP/1.1\r\n"...)
 	b = field{"Host", x.host()}.append(b)

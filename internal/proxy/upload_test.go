@@ -131,16 +131,16 @@ func TestWaitingForTheCallerIsNotTheUpstreamsTime(t *testing.T) {
 
 func TestBrokenUploadNeverLooksWholeToTheUpstream(t *testing.T) {
 	overEachProtocol(t, func(t *testing.T, serve func(http.HandlerFunc) *rig) {
-		steps := make(chan error, 2)
+		steps := make(chan bool, 2)
 		g := serve(func(_ http.ResponseWriter, r *http.Request) {
-			steps <- nil
+			steps <- true
 			_, err := io.Copy(io.Discard, r.Body)
-			steps <- err
+			steps <- err == nil
 		})
 		c, _ := g.dial("POST / HTTP/1.1\r\nHost: h\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nx\r\n")
 		<-steps
 		say(c, "not a chunk\r\n")
-		if <-steps == nil {
+		if <-steps {
 			t.Error("the upstream read a whole body")
 		}
 		g.failed(Failure{Sent: true, Caller: true})
