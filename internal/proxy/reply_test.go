@@ -81,7 +81,7 @@ func TestEarlyHintsAreRelayed(t *testing.T) {
 		_, r := g.dial("GET / HTTP/1.1\r\nHost: h\r\n\r\n")
 		hint, _ := g.read(r)
 		final, _ := g.read(r)
-		if hint.StatusCode != http.StatusEarlyHints || hint.Header.Get("Link") == "" || final.StatusCode != 200 || final.Header.Get("Link") != "" {
+		if hint.StatusCode != http.StatusEarlyHints || hint.Header.Get("Link") == "" || final.StatusCode != http.StatusOK || final.Header.Get("Link") != "" {
 			t.Errorf("got %v, then %v", hint, final)
 		}
 	})
