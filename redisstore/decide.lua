@@ -84,7 +84,7 @@ local function unusual()
 end
 
 local BUCKET, CONCURRENCY = 1, 3 -- 2 is a window
-local TAKE, SHADOW, SETTLE, RENEW = 1, 2, 4, 5 -- 3 only looks
+local TAKE, SHADOW, LOOK, SETTLE, RENEW = 1, 2, 3, 4, 5
 -- taken, units, part, at, level, count, per, and the second in which the key expires
 local STATE, STATE_SIZE = '<BI7I7I7HI7I7I6', 44
 local MAX_OWED, MAX_EXPIRY = 4e15, 9e12
@@ -219,7 +219,7 @@ while pos <= last do
       undo = undo or {}
       undo[undoCount + 1], undo[undoCount + 2], undo[undoCount + 3], undoCount = k, values[k], expiries[k], undoCount + 3
     end
-    if changed then values[k], expiries[k] = value, write end
+    if changed and kind ~= LOOK then values[k], expiries[k] = value, write end
     if answer and kind < SETTLE then
       replies = replies + 1
       reply[replies] = answer

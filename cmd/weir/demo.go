@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"os"
 	"syscall"
 	"time"
 
@@ -15,6 +16,7 @@ import (
 	"github.com/weir/weir/internal/gate"
 	"github.com/weir/weir/internal/policy"
 	"github.com/weir/weir/internal/server"
+	"github.com/weir/weir/sqlstore"
 )
 
 const demoPolicy = `attributes:
@@ -23,15 +25,21 @@ limits:
   calls:       {per: [tenant], bucket: {rate: 10/s, burst: 100}, on_failure: closed}
   searches:    {per: [tenant], window: {limit: 2, period: 30s}, on_failure: closed}
   server-time: {per: [tenant], unit: time, bucket: {rate: 50ms/s, burst: 1s}, on_failure: open}
+  trial:       {per: [tenant], bucket: {rate: 5/s, burst: 10}, on_failure: open, shadow: true}
+capacity: {concurrency: 8, fair_by: tenant}
 routes:
   - {match: GET /search, limits: [searches]}
   - {match: GET /report, limits: [server-time]}
-  - {match: /, limits: [calls]}
+  - {match: /, limits: [calls, trial]}
 `
 
 const demoGuide = `Weir is serving a sample API at %[1]s, on this policy:
 
 %[2]s
+Five sample tenants are calling it, and firehose is overdoing it. Watch them on the dashboard:
+
+    %[3]s
+
 Try these in another terminal.
 
 # 200, with what is left in the headers
@@ -57,20 +65,32 @@ func demoCommand() *cobra.Command {
 		defer api.Close()
 		go func() { _ = http.Serve(api, sampleAPI()) }() // until api is closed
 
-		log, _ := newLogger("text", "warn")
-		start := func(addr string) (*server.Server, error) {
-			return server.New(server.Options{Gate: gate.Options{Logger: log}, Load: func() (*policy.Policy, error) {
-				return policy.Parse(fmt.Appendf(nil, "listen: %q\nupstream: http://%s\n%s", addr, api.Addr(), demoPolicy), "demo")
-			}})
+		data, err := os.MkdirTemp("", "weir-demo-") // for keys and overrides made on the dashboard
+		if err != nil {
+			return err
 		}
-		s, err := start(cmp.Or(*listen, "127.0.0.1:8080"))
-		if errors.Is(err, syscall.EADDRINUSE) && *listen == "" {
-			s, err = start("127.0.0.1:0")
+		defer os.RemoveAll(data)
+
+		log, _ := newLogger("text", "warn")
+		var s *server.Server
+		usual, free := cmp.Or(*listen, "127.0.0.1:8080"), cmp.Or(*listen, "127.0.0.1:0")
+		for _, at := range [][2]string{{usual, "127.0.0.1:9090"}, {usual, "127.0.0.1:0"}, {free, "127.0.0.1:0"}} {
+			if at[0] == at[1] && at[1] != "127.0.0.1:0" {
+				continue
+			}
+			s, err = server.New(server.Options{Gate: gate.Options{Logger: log, Records: sqlstore.Open}, Load: func() (*policy.Policy, error) {
+				const places = "listen: %q\nadmin: {listen: %q}\ndata_dir: %q\nupstream: http://%s\n%s"
+				return policy.Parse(fmt.Appendf(nil, places, at[0], at[1], data, api.Addr(), demoPolicy), "demo")
+			}})
+			if !errors.Is(err, syscall.EADDRINUSE) {
+				break
+			}
 		}
 		if err != nil {
 			return err
 		}
-		fmt.Fprintf(cmd.OutOrStdout(), demoGuide, s.URL(), demoPolicy)
+		fmt.Fprintf(cmd.OutOrStdout(), demoGuide, s.URL(), demoPolicy, s.AdminURL())
+		go playTenants(cmd.Context(), s.URL())
 		return s.Run(cmd.Context())
 	}
 	return cmd
@@ -89,5 +109,6 @@ func sampleAPI() http.Handler {
 	mux.Handle("GET /hello", answer(0, `{"hello":"world"}`))
 	mux.Handle("GET /search", answer(0, `{"results":["weir","sluice","spillway"]}`))
 	mux.Handle("GET /report", answer(1200*time.Millisecond, `{"rows":48000}`))
+	mux.Handle("GET /export", answer(500*time.Millisecond, `{"files":12}`))
 	return mux
 }

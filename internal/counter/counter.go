@@ -53,6 +53,10 @@ type Store interface {
 	// takes effect before any later Admit on this Store.
 	Settle(charges []Charge)
 
+	// Look describes a balance under the charge's rule, whose Amount is 0, and
+	// changes nothing. The verdict is Unknown if the store is out of reach.
+	Look(c *Charge)
+
 	// Nodes is how many nodes were last seen sharing the store, or 0 if that was never known.
 	Nodes() int
 

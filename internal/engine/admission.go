@@ -146,7 +146,7 @@ func (e *Engine) roll(l *policy.Limit, key string) *reply.Refusal {
 		outcome = monitor.ShadowRefused
 	}
 	if e.monitor != nil {
-		e.monitor.Decided(l, key, outcome)
+		e.monitor.Decided(&counter.Charge{Limit: l, Key: key}, outcome)
 	}
 	if outcome != monitor.Refused {
 		return nil

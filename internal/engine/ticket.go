@@ -131,7 +131,7 @@ func (e *Engine) override(o Overrides, c *counter.Charge) *reply.Refusal {
 	var blocked bool
 	if c.Rule, c.Key, blocked = o(c.Limit, c.Rule, c.Key); blocked && !c.Limit.Shadow {
 		if e.monitor != nil {
-			e.monitor.Decided(c.Limit, c.Key, monitor.Blocked)
+			e.monitor.Decided(c, monitor.Blocked)
 		}
 		return &reply.Refusal{Code: reply.AuthorizationFailed, Limit: c.Limit.Name, Detail: "The caller is blocked."}
 	}

@@ -1,8 +1,6 @@
 package engine
 
 import (
-	"context"
-
 	"github.com/weir/weir/internal/counter"
 	"github.com/weir/weir/internal/meter"
 	"github.com/weir/weir/internal/monitor"
@@ -34,18 +32,18 @@ func (e *Engine) watchDecision(t *Ticket, refusal *reply.Refusal) {
 		}
 		switch {
 		case c.Taken:
-			e.monitor.Decided(c.Limit, c.Key, monitor.Admitted)
+			e.monitor.Decided(c, monitor.Admitted)
 			if term.watched = term.Fixed; term.watched {
-				e.monitor.Charged(c.Limit, c.Key, c.Amount)
+				e.monitor.Charged(c, c.Amount)
 			}
 		case c.Blocks():
-			e.monitor.Decided(c.Limit, c.Key, monitor.Refused)
+			e.monitor.Decided(c, monitor.Refused)
 		case c.Verdict == meter.NotYet || c.Verdict == meter.Never:
-			e.monitor.Decided(c.Limit, c.Key, monitor.ShadowRefused)
+			e.monitor.Decided(c, monitor.ShadowRefused)
 		case unknown && refusal == nil:
-			e.monitor.Decided(c.Limit, c.Key, monitor.Uncounted)
+			e.monitor.Decided(c, monitor.Uncounted)
 		case unknown && consulted && refusal.Limit == c.Limit.Name:
-			e.monitor.Decided(c.Limit, c.Key, monitor.Unavailable)
+			e.monitor.Decided(c, monitor.Unavailable)
 		}
 	}
 }
@@ -57,30 +55,27 @@ func (e *Engine) watchSettlement(t *Ticket) {
 		switch c, term := &t.Charges[i], &t.Terms[i]; {
 		case !c.Taken || c.Rule.Shape == meter.Concurrency:
 		case term.watched:
-			e.monitor.Charged(c.Limit, c.Key, term.Cost-c.Amount)
+			e.monitor.Charged(c, term.Cost-c.Amount)
 		case !term.Fixed:
-			if e.monitor.Charged(c.Limit, c.Key, term.Cost); term.Guessed {
+			if e.monitor.Charged(c, term.Cost); term.Guessed {
 				e.monitor.Unread(c.Limit)
 			}
 		}
 	}
 }
 
-// Peek returns a caller's balance without spending any, as a charge that was not
-// taken. values is the caller's attributes, by index. The verdict is Unknown if
-// the store cannot be reached.
-func (e *Engine) Peek(ctx context.Context, l *policy.Limit, values []string) (_ counter.Charge, blocked bool) {
-	charges := []counter.Charge{{Limit: l, Rule: l.RuleFor(values[policy.AttrTier])}}
-	c := &charges[0]
+// Look returns a caller's balance, and changes nothing. values is the caller's
+// attributes, by index. The verdict is Unknown if the store cannot be reached.
+func (e *Engine) Look(l *policy.Limit, values []string) (c *counter.Charge, blocked bool) {
+	c = &counter.Charge{Limit: l, Rule: l.RuleFor(values[policy.AttrTier])}
 	c.Key, c.Anchor, _ = Key(l, values)
 	if overrides := e.overrides.Load(); overrides != nil {
 		c.Rule, c.Key, blocked = (*overrides)(l, c.Rule, c.Key)
 	}
-	// More than could ever fit is refused, which opens no window and makes no entry.
-	if c.Amount = c.Rule.Size + 1; e.shared != nil {
-		e.shared.Admit(ctx, charges)
+	if e.shared != nil {
+		e.shared.Look(c)
 	} else {
-		e.memory.Admit(ctx, charges)
+		e.memory.Look(c)
 	}
-	return *c, blocked
+	return c, blocked
 }

@@ -23,6 +23,8 @@ type Report struct {
 	Status   int
 	Refusal  *reply.Refusal
 	Replayed bool
+	// RequestID is the one that a refusal was sent with.
+	RequestID string
 	// Served reports that the request was passed on, so that Ticket has been settled.
 	Served bool
 	Ticket *engine.Ticket
@@ -63,6 +65,7 @@ func (c *call) runWatched(w http.ResponseWriter) {
 	}()
 	if refusal = c.run(w); refusal != nil {
 		c.refuse(w, refusal)
+		c.report.RequestID = w.Header().Get("X-Request-Id")
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/weir/weir/internal/counter"
 	"github.com/weir/weir/internal/policy"
 )
 
@@ -48,7 +49,7 @@ type tally struct {
 	charged           atomic.Int64
 	shown             atomic.Int64
 	unread            atomic.Uint64
-	heaviest, refused ranking
+	heaviest, refused Ranking
 }
 
 // suits compares where attributes are read too: a value that was a secret must not come to be shown as a tenant.
@@ -58,20 +59,20 @@ func (t *tally) suits(l *policy.Limit) bool {
 	})
 }
 
-// Decided counts a limit's decision on the caller with that key.
-func (m *Monitor) Decided(l *policy.Limit, key string, o Outcome) {
-	if t := m.of(l); t != nil {
+// Decided counts a limit's decision.
+func (m *Monitor) Decided(c *counter.Charge, o Outcome) {
+	if t := m.of(c.Limit); t != nil {
 		if t.decisions[o].Add(1); m.ranked && (o == Refused || o == ShadowRefused || o == Blocked) {
-			t.refused.add(key, 1)
+			t.refused.add(c.Key, c.Rule, 1)
 		}
 	}
 }
 
 // Charged adds to what a caller has cost, in the engine's measure. A negative amount corrects an earlier one.
-func (m *Monitor) Charged(l *policy.Limit, key string, amount int64) {
-	if t := m.of(l); t != nil && amount != 0 {
+func (m *Monitor) Charged(c *counter.Charge, amount int64) {
+	if t := m.of(c.Limit); t != nil && amount != 0 {
 		if t.charged.Add(amount); m.ranked {
-			t.heaviest.add(key, amount)
+			t.heaviest.add(c.Key, c.Rule, amount)
 		}
 	}
 }
@@ -102,8 +103,8 @@ type Figures struct {
 	// Charged never falls: a refund is taken off what is charged after it.
 	Charged int64
 	Unread  uint64
-
-	tally *tally
+	// Heaviest ranks callers by what they were charged, and MostRefused by refusals, blocks and shadow refusals.
+	Heaviest, MostRefused *Ranking
 }
 
 // Limits reads the limits in force, in the policy's order.
@@ -112,7 +113,7 @@ func (m *Monitor) Limits() []Figures {
 	all := make([]Figures, len(bound))
 	for i, b := range bound {
 		t, f := b.tally, &all[i]
-		f.Limit, f.tally, f.Unread = b.limit, t, t.unread.Load()
+		f.Limit, f.Unread, f.Heaviest, f.MostRefused = b.limit, t.unread.Load(), &t.heaviest, &t.refused
 		for o := range t.decisions {
 			f.Decisions[o] = t.decisions[o].Load()
 		}
@@ -128,9 +129,3 @@ func (m *Monitor) Limits() []Figures {
 	}
 	return all
 }
-
-// Heaviest returns the n callers that have lately been charged the most, and the total for all callers.
-func (f *Figures) Heaviest(n int) ([]Caller, int64) { return f.tally.heaviest.top(n) }
-
-// MostRefused is Heaviest for refusals, blocks and shadow refusals.
-func (f *Figures) MostRefused(n int) ([]Caller, int64) { return f.tally.refused.top(n) }

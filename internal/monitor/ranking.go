@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+
+	"github.com/weir/weir/internal/meter"
 )
 
 const (
@@ -22,13 +24,15 @@ type Caller struct {
 	// Key is the engine's, and may hold a secret. Cut reports that only its start was kept.
 	Key string
 	Cut bool
+	// Rule is the numbers that it was last counted under.
+	Rule *meter.Rule
 	// Amount is never more than the truth. It may be less, unless Exact.
 	Amount int64
 	Exact  bool
 }
 
-// A ranking takes no memory until it has a caller.
-type ranking struct{ present, previous atomic.Pointer[period] }
+// A Ranking finds the callers with the most of something. It takes no memory until it has one.
+type Ranking struct{ present, previous atomic.Pointer[period] }
 
 type period [sets]struct {
 	mu     sync.Mutex
@@ -42,11 +46,12 @@ type place struct {
 	weight, inherited int64
 	key               []byte
 	cut               bool
+	rule              *meter.Rule
 }
 
-func (r *ranking) turn() { r.previous.Store(r.present.Swap(nil)) }
+func (r *Ranking) turn() { r.previous.Store(r.present.Swap(nil)) }
 
-func (r *ranking) add(key string, weight int64) {
+func (r *Ranking) add(key string, rule *meter.Rule, weight int64) {
 	p := r.present.Load()
 	for ; p == nil; p = r.present.Load() {
 		r.present.CompareAndSwap(nil, new(period))
@@ -57,7 +62,7 @@ func (r *ranking) add(key string, weight int64) {
 	defer s.mu.Unlock()
 	s.total += weight
 	if i := slices.Index(s.hashes[:], hash); i >= 0 {
-		s.places[i].weight += weight
+		s.places[i].weight, s.places[i].rule = s.places[i].weight+weight, rule
 		return
 	}
 	if weight < 0 {
@@ -70,11 +75,15 @@ func (r *ranking) add(key string, weight int64) {
 		}
 	}
 	at := &s.places[lightest]
-	s.hashes[lightest], at.inherited, at.weight = hash, at.weight, at.weight+weight
+	s.hashes[lightest], at.inherited, at.weight, at.rule = hash, at.weight, at.weight+weight, rule
 	at.key, at.cut = append(at.key[:0], key[:min(len(key), longestKey)]...), len(key) > longestKey
 }
 
-func (r *ranking) top(n int) (callers []Caller, total int64) {
+// Used reports whether anyone is ranked.
+func (r *Ranking) Used() bool { return r.present.Load() != nil || r.previous.Load() != nil }
+
+// Top returns the first n callers, and the total for all callers, which is exact.
+func (r *Ranking) Top(n int) (callers []Caller, total int64) {
 	found := map[uint64]Caller{}
 	// A set that has passed a place on may have lost any caller's count.
 	var crowded [sets]bool
@@ -86,7 +95,7 @@ func (r *ranking) top(n int) (callers []Caller, total int64) {
 			for way, at := range s.places {
 				if crowded[i] = crowded[i] || at.inherited > 0; at.weight > at.inherited {
 					hash := s.hashes[way]
-					found[hash] = Caller{Key: string(at.key), Cut: at.cut, Amount: found[hash].Amount + at.weight - at.inherited}
+					found[hash] = Caller{Key: string(at.key), Cut: at.cut, Rule: at.rule, Amount: found[hash].Amount + at.weight - at.inherited}
 				}
 			}
 			s.mu.Unlock()

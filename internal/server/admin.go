@@ -21,7 +21,10 @@ func (s *Server) adminHandler() http.Handler {
 		_, _ = io.WriteString(w, "ok\n")
 	})
 	if mirror := s.gate.Mirror(); mirror != nil {
-		mux.Handle("/", admin.New(admin.Node{Policy: s.gate.Policy, Records: mirror.Store, Sync: mirror.Sync, Logger: s.log, Capacity: func() any { return s.gate.Capacity() }}))
+		api := admin.New(admin.Node{Policy: s.gate.Policy, Records: mirror.Store, Sync: mirror.Sync, Logger: s.log, Capacity: func() any { return s.gate.Capacity() }})
+		api.Mount("GET /metrics", s.observers.metrics(s.gate))
+		s.dashboard.Mount(mux, api)
+		mux.Handle("/", api)
 	}
 	return mux
 }

@@ -75,6 +75,7 @@ func (s *Server) reload() {
 	if err == nil {
 		err = s.apply(old, next)
 	}
+	s.observers.reloaded(err == nil)
 	if err != nil {
 		// A renewed certificate does not wait for the policy to be mended.
 		_ = s.loadCertificate(old)
@@ -121,6 +122,10 @@ func keepFixedSettings(old, next *policy.Policy) (names []string) {
 	if old.Records != "" && next.Records != "" {
 		keep(&names, "records", old.Records, &next.Records)
 	}
+	keep(&names, "observe.access_log", old.Observe.AccessLog, &next.Observe.AccessLog)
+	keep(&names, "observe.salt", old.Observe.Salt, &next.Observe.Salt)
+	keep(&names, "observe.traces.endpoint", old.Observe.Traces, &next.Observe.Traces)
+	keep(&names, "observe.traces.sample", old.Observe.Sample, &next.Observe.Sample)
 	keep(&names, "timeouts.header", old.Timeouts.Header, &next.Timeouts.Header)
 	keep(&names, "timeouts.idle", old.Timeouts.Idle, &next.Timeouts.Idle)
 	keep(&names, "sizes.headers", old.Sizes.Headers, &next.Sizes.Headers)

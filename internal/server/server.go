@@ -14,7 +14,9 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/weir/weir/internal/dashboard"
 	"github.com/weir/weir/internal/gate"
+	"github.com/weir/weir/internal/logs"
 	"github.com/weir/weir/internal/policy"
 	"github.com/weir/weir/internal/proxy"
 )
@@ -46,7 +48,10 @@ type Server struct {
 	front []*listener
 	admin *listener
 
-	decider decider
+	decider   decider
+	observers observers
+	// dashboard is nil if admin is.
+	dashboard *dashboard.Dashboard
 
 	ready, closing    atomic.Bool
 	started, finished atomic.Int64 // requests on the front listeners
@@ -54,7 +59,10 @@ type Server struct {
 
 // New loads the policy, takes its addresses and opens its stores.
 func New(opts Options) (_ *Server, err error) {
-	s := &Server{opts: opts, log: opts.Gate.Logger}
+	s := &Server{opts: opts}
+	s.observers.sampler = logs.NewSampler(opts.Gate.Logger)
+	s.log = s.observers.sampler.Logger()
+	opts.Gate.Logger = s.log
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, s.close())
@@ -90,6 +98,9 @@ func New(opts Options) (_ *Server, err error) {
 		}
 	}
 
+	if err := s.observers.open(p, &opts.Gate); err != nil {
+		return nil, err
+	}
 	if s.proxy, err = proxy.New(p, s.log); err != nil {
 		return nil, err
 	}
@@ -97,10 +108,11 @@ func New(opts Options) (_ *Server, err error) {
 		return nil, err
 	}
 	if main != nil {
-		main.http.Handler = s.counted(s.guarded(s.gate.Proxy(s.proxy)))
+		main.http.Handler = s.counted(s.guarded(s.observers.traced(s.gate.Proxy(s.proxy))))
 	}
 	s.mountDecide()
 	if s.admin != nil {
+		s.dashboard = dashboard.New(s.gate, s.observers.scribe.Salt)
 		s.admin.http.Handler = s.guarded(s.adminHandler())
 	}
 	return s, nil
@@ -109,10 +121,16 @@ func New(opts Options) (_ *Server, err error) {
 // URL is where callers reach the gateway.
 func (s *Server) URL() string { return s.front[0].url() }
 
+// AdminURL is where the operator reaches a gateway that has an admin listener.
+func (s *Server) AdminURL() string { return s.admin.url() }
+
 // Run serves until ctx ends, then drains and closes everything.
 func (s *Server) Run(ctx context.Context) error {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
+	if s.dashboard != nil {
+		go s.dashboard.Run(ctx)
+	}
 	s.ready.Store(true)
 	broken := make(chan error, len(s.listeners()))
 	for _, l := range s.listeners() {
@@ -152,6 +170,7 @@ func (s *Server) close() (err error) {
 	if s.proxy != nil {
 		s.proxy.Close()
 	}
+	s.observers.close()
 	return err
 }
 

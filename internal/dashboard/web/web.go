@@ -6,5 +6,5 @@ import "embed"
 
 // Files is the page and all that it loads.
 //
-//go:embed *.js *.css
+//go:embed *.html *.js *.css *.svg
 var Files embed.FS
