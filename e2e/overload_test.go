@@ -36,7 +36,7 @@ routes:
 		switch r.URL.Path {
 		case "/socket":
 			if c, err := websocket.Accept(w, r, nil); err == nil {
-				defer c.CloseNow()
+				defer func() { _ = c.CloseNow() }()
 				<-gone
 			}
 		case "/events":
@@ -143,7 +143,7 @@ func TestOpenSocketsAndStreamsHoldNoSlot(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer socket.CloseNow()
+	defer func() { _ = socket.CloseNow() }()
 	events, err := h.client.Get(h.URL + "/events")
 	if err != nil || events.StatusCode != http.StatusOK {
 		t.Fatal(events, err)

@@ -89,7 +89,7 @@ func (a *controller) conclude(got reading) bool {
 		a.unmoved(got, crowd < -0.15)
 	default: // it found room, at about the latency that the baselines say
 		a.sure = a.sure || relieved && before.most && -latency > 0.1+3*noise && r.held > r.enrolled/2
-		past := min(4, math.Pow(got.noise/(precision/2), 2))
+		past := min(4, 4*got.noise*got.noise/(precision*precision))
 		r.learn(1, past, math.Inf(1))
 		before.stretch = min(before.stretch*(past+1)/(past+got.stretch), before.crowd/got.useful())
 		a.limit = int(math.Round(before.crowd))
