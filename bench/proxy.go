@@ -103,10 +103,10 @@ func goPeer(r *run, dir, addr, gc, program string, args ...string) string {
 }
 
 // wrk loads url, and fails the row unless the replies were all refusals or all successes, as expected.
-func (r *run) wrk(name, url string, refused bool, target float64) contender {
+func (r *run) wrk(name, url string, refused bool, target float64, more ...string) contender {
 	program, seconds := testbed.Program(r, "wrk"), strconv.Itoa(int(math.Ceil(r.turn.Seconds())))
 	return contender{name: name, target: target, measure: func() float64 {
-		out, err := exec.Command(program, "-t1", "-c64", "-d"+seconds, url+"/hello").CombinedOutput()
+		out, err := exec.Command(program, append(more, "-t1", "-c64", "-d"+seconds, url+"/hello")...).CombinedOutput()
 		r.check(err)
 		number := func(pattern string) (n float64) {
 			if m := regexp.MustCompile(pattern).FindSubmatch(out); m != nil {

@@ -20,6 +20,8 @@ type Registry struct {
 	Valid  bool    `json:"valid"`
 	Limits []Limit `json:"limits"`
 	Routes []Route `json:"routes"`
+	// Decide is nil unless the policy has a decision service.
+	Decide *Decide `json:"decide,omitempty"`
 	// ProxyErrors say why the policy, though fit for middleware, cannot run as a proxy.
 	ProxyErrors []policy.Problem `json:"proxy_errors"`
 	Warnings    []policy.Problem `json:"warnings"`
@@ -87,7 +89,7 @@ func NewRegistry(p *policy.Policy) *Registry {
 		for _, l := range plan.Limits {
 			c := charge(l, "")
 			for _, a := range l.Limit.Per {
-				if plan.Auth == "" && a.Index > policy.AttrHost && (a.Source == "" || a.Source == policy.FromJWTClaim) {
+				if plan.Auth == "" && p.ReadsRequests() && a.Index > policy.AttrHost && (a.Source == "" || a.Source == policy.FromJWTClaim) {
 					c.Unsupplied = append(c.Unsupplied, a.Name)
 				}
 			}
@@ -95,6 +97,7 @@ func NewRegistry(p *policy.Policy) *Registry {
 		}
 		g.Routes = append(g.Routes, entry)
 	}
+	g.Decide = newDecide(p)
 	var faults *policy.Error
 	if errors.As(p.CheckProxy(), &faults) {
 		g.ProxyErrors = faults.Problems
@@ -135,6 +138,7 @@ func (g *Registry) Print(w io.Writer) error {
 		}
 		out.linef("")
 	}
+	g.Decide.print(&out, limits)
 	out.linef("%s is valid: %s, %s, %s.", g.File, count(len(g.Routes), "route"), count(declared, "limit"), count(len(g.Warnings), "warning"))
 	if len(g.ProxyErrors) > 0 {
 		out.linef("It suits middleware, but weir serve would refuse it: %s", g.ProxyErrors[0])

@@ -131,7 +131,7 @@ func parseJSONPath(text string) (string, error) {
 
 // supplied reports whether any request can have the attribute. It is for checks that run finally.
 func (d *decoder) supplied(a *Attribute) bool {
-	return a.Index <= AttrHost || a.Source != "" || d.asked[AuthKey] || d.asked[AuthJWT] && a.Index == AttrUser || !d.p.readsRequests()
+	return a.Index <= AttrHost || a.Source != "" || d.asked[AuthKey] || d.asked[AuthJWT] && a.Index == AttrUser || !d.p.ReadsRequests()
 }
 
 // attribute reads the name of an attribute, and returns nil if there is none.

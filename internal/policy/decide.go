@@ -31,8 +31,8 @@ func (p *Policy) Proxies() bool {
 	return p.Decide == nil || p.Upstream != nil || slices.ContainsFunc(p.Routes, func(r *Route) bool { return r.Upstream != nil })
 }
 
-// readsRequests reports whether Weir gets attributes from HTTP requests, and not only from those who ask it to decide.
-func (p *Policy) readsRequests() bool { return p.Proxies() || p.Decide.ForwardAuth }
+// ReadsRequests reports whether Weir gets attributes from HTTP requests, and not only from those who ask it to decide.
+func (p *Policy) ReadsRequests() bool { return p.Proxies() || p.Decide.ForwardAuth }
 
 func (d *decoder) decide(top *mapping) {
 	m := top.get("decide").mapping()
@@ -135,7 +135,7 @@ func (d *decoder) tierOf(l *Limit) []*Attribute {
 // askersSupply reports whether an attribute with app: true is needed only where those who ask for a decision can give it.
 func (p *Policy) askersSupply(a *Attribute) bool {
 	needs := func(l *Limit) bool { return slices.Contains(l.Per, a) || a.Index == AttrTier && len(l.Tiers) > 0 }
-	return p.Decide != nil && (!p.readsRequests() || !slices.ContainsFunc(p.Routes, func(r *Route) bool {
+	return p.Decide != nil && (!p.ReadsRequests() || !slices.ContainsFunc(p.Routes, func(r *Route) bool {
 		return slices.ContainsFunc(r.Limits, needs) || r.Idempotency != nil && slices.Contains(r.Idempotency.Per, a)
 	}))
 }

@@ -70,7 +70,7 @@ func (d *decoder) routes(top *mapping) {
 	p.OtherHosts = choice(top.get("other_hosts"), "refuse", "refuse", "allow") == "allow"
 	// Those who ask for a decision can name their limits, so only requests need routes.
 	get := top.need
-	if !p.readsRequests() {
+	if !p.ReadsRequests() {
 		get = func(key, _ string) *value { return top.get(key) }
 	}
 	routes := get("routes", "such as [{match: /, limits: []}]")
@@ -79,7 +79,7 @@ func (d *decoder) routes(top *mapping) {
 		routes.failf("there are %d, and the most is %d; raise sizes.routes to allow more", len(items), p.Sizes.Routes)
 		return
 	}
-	if routes.set() && len(items) == 0 && p.readsRequests() {
+	if routes.set() && len(items) == 0 && p.ReadsRequests() {
 		routes.failf("needs at least one route, or every request gets no_route")
 	}
 	units := map[string]bool{}
