@@ -99,7 +99,7 @@ func (e *Entry) addCharges(r *gate.Report) {
 	}
 	for i := range r.Ticket.Charges {
 		c, term := &r.Ticket.Charges[i], &r.Ticket.Terms[i]
-		if c.Limit.Shadow && (c.Verdict == meter.NotYet || c.Verdict == meter.Never) {
+		if r.Refusal == nil && c.Limit.Shadow && (c.Verdict == meter.NotYet || c.Verdict == meter.Never) {
 			e.Shadow = append(e.Shadow, c.Limit.Name)
 		}
 		amount := term.Cost

@@ -68,6 +68,9 @@ func (d *Dashboard) balances(o *admin.Operator, r *http.Request, q inquiry) (*ba
 			continue
 		}
 		c, blocked := d.gate.Engine().Look(l, values)
+		if c.Remaining >= c.Rule.Size {
+			c.Reset = 0 // a window that nobody has opened
+		}
 		answer.Balances = append(answer.Balances, balance{
 			Limit: l.Name, Rule: l.Format(c.Rule), Known: c.Verdict != meter.Unknown, Size: measure(l.Unit, c.Rule.Size),
 			Remaining: measure(l.Unit, c.Remaining), FullIn: c.Reset.Milliseconds(),

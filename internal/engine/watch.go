@@ -38,7 +38,7 @@ func (e *Engine) watchDecision(t *Ticket, refusal *reply.Refusal) {
 			}
 		case c.Blocks():
 			e.monitor.Decided(c, monitor.Refused)
-		case c.Verdict == meter.NotYet || c.Verdict == meter.Never:
+		case refusal == nil && (c.Verdict == meter.NotYet || c.Verdict == meter.Never):
 			e.monitor.Decided(c, monitor.ShadowRefused)
 		case unknown && refusal == nil:
 			e.monitor.Decided(c, monitor.Uncounted)

@@ -16,7 +16,7 @@ type Outcome int
 const (
 	Admitted Outcome = iota
 	Refused
-	// ShadowRefused is what a shadow limit would have refused.
+	// ShadowRefused was admitted, though a shadow limit would have refused it.
 	ShadowRefused
 	// Blocked is a caller that an operator keeps out.
 	Blocked

@@ -73,6 +73,18 @@ function limitCard(limit) {
 /** @param {string} label @param {string} value @param {string} [tone] */
 const stat = (label, value, tone = "") => element("div", {}, element("dt", {}, label), element("dd", { class: tone }, value));
 
+/**
+ * Averages a long history over a few seconds at a time. The groups follow the clock, so old ones keep their shape.
+ * @param {import("./plot.js").Samples} samples
+ */
+function calm({ start, step, values, span }) {
+  const size = Math.max(1, Math.ceil(values[0].length / 100));
+  const skip = (size - (Math.floor(start / step) % size)) % size;
+  const means = values.map((all) => Array.from({ length: Math.floor((all.length - skip) / size) },
+    (_, i) => all.slice(skip + i * size, skip + (i + 1) * size).reduce((a, b) => a + b) / size));
+  return { start: start + (skip + size - 1) * step, step: step * size, values: means, span };
+}
+
 /** @type {Page} */
 export async function overviewPage(host) {
   const who = element("section", { class: "card", id: "throttled" });
@@ -93,13 +105,13 @@ export async function overviewPage(host) {
     const { end, step, series } = overview.history;
     const samples = (/** @type {readonly string[]} */ names) => {
       const values = names.map((n) => series?.[n] ?? []);
-      return { start: end - (values[0].length - 1) * step, step, values, span: 30e3 };
+      return calm({ start: end - (values[0].length - 1) * step, step, values, span: 30e3 });
     };
     patch(who, ...throttled(overview));
     patch(rates, ...outcomes.slice(0, 3).map((outcome) => {
       const last = series?.[outcome].slice(-MEAN_OF) ?? [0];
       const mean = last.reduce((a, b) => a + b) / last.length;
-      return stat(outcome, figure(mean), mean ? outcome : "other");
+      return stat(outcome, figure(Math.round(mean * 10) / 10), mean ? outcome : "other");
     }));
 
     const loads = overview.capacity.upstreams;

@@ -41,7 +41,7 @@ export const actions = (...buttons) => element("div", { class: "actions" }, ...b
 export const amount = (unit, n) => (unit === "time" ? duration(n) : figure(n));
 
 /** @param {string[]} per */
-export const scope = (per) => (per.length ? `per ${per.join(" and ")}` : "for everyone together");
+export const scope = (per) => (per.length ? `for each ${per.join(" and ")}` : "for everyone together");
 
 /** @param {string | undefined} time */
 export const date = (time) =>
