@@ -14,27 +14,29 @@ import (
 	"github.com/weir/weir/internal/testbed"
 )
 
-const (
-	envoyCallers = 256
-	envoyKeys    = 10_000
-	envoyRules   = "domain: edge\ndescriptors: [{key: user, rate_limit: {unit: hour, requests_per_unit: 1000000000}}]"
-)
+const envoyRules = "domain: edge\ndescriptors: [{key: user, rate_limit: {unit: hour, requests_per_unit: 1000000000}}]"
 
 func init() {
 	// Both load the same file, count on the same Redis, and are asked by the same client.
 	rows["envoy"] = func(r *run) {
 		defer debug.SetGCPercent(debug.SetGCPercent(1000)) // the client shares the cores, and should leave them to the services
 		store := testbed.StartRedis(r)
-		weir := func(name, counters string) contender {
-			return r.envoyLoad(name, strings.TrimPrefix(decisionService(r, counters).Listener("grpc"), "http://"), 0)
+		weir := func(counters string) redisDecider {
+			return r.envoyClient(strings.TrimPrefix(decisionService(r, counters).Listener("grpc"), "http://"))
 		}
-		// The size of its pool is the one setting that matters, and the best depends on the machine.
-		peer := func(pool int) contender {
-			service := testbed.StartRatelimit(r, store, []string{envoyRules}, "GOGC=400", "LOG_LEVEL=ERROR", fmt.Sprint("REDIS_POOL_SIZE=", pool))
-			return r.envoyLoad(fmt.Sprint("envoyproxy/ratelimit, pool of ", pool), service.GRPC, 2)
+		// The size of its pool is its one setting for a single Redis, and the best depends on the machine.
+		peer := func(pool int) redisDecider {
+			return r.envoyClient(testbed.StartRatelimit(r, store, []string{envoyRules}, "GOGC=400", "LOG_LEVEL=ERROR", fmt.Sprint("REDIS_POOL_SIZE=", pool)).GRPC)
 		}
-		r.compare(fmt.Sprintf("the rate limit protocol on Redis, %d callers, %d keys", envoyCallers, envoyKeys), perSecond,
-			weir("weir", store.URL), peer(1), peer(4), peer(10), weir("weir in memory", "memory"))
+		onRedis, inMemory, small, large := weir(store.URL), weir("memory"), peer(2), peer(10)
+		for _, callers := range []int{256, 1024} {
+			load := redisLoad{callers: callers, keys: 10_000}
+			r.compare(fmt.Sprintf("the rate limit protocol on Redis, %d callers, %d keys", load.callers, load.keys), perSecond,
+				contender{name: "weir", measure: load.rate(r, onRedis)},
+				contender{name: "envoyproxy/ratelimit, pool of 2", measure: load.rate(r, small), target: 2},
+				contender{name: "envoyproxy/ratelimit, pool of 10", measure: load.rate(r, large), target: 2},
+				contender{name: "weir in memory", measure: load.rate(r, inMemory)})
+		}
 	}
 	rows["decide"] = func(r *run) {
 		const admit = `wrk.path = "/v1/admit" wrk.method = "POST" wrk.body = '{"method": "GET", "url": "/", "attributes": {"ip": "192.0.2.1"}}'`
@@ -75,9 +77,11 @@ routes: [{match: /, limits: [calls]}]`)
 	return testbed.ServeIn(r, dir)
 }
 
-// envoyLoad fails the row unless every request is counted and admitted.
-func (r *run) envoyLoad(name, addr string, target float64) contender {
-	conn, err := grpc.NewClient("passthrough:///"+addr, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
+// envoyClient takes a request for admitted only if it was also counted.
+func (r *run) envoyClient(addr string) redisDecider {
+	// Like Envoy, it has fixed windows, and so sends no pings to size them.
+	conn, err := grpc.NewClient("passthrough:///"+addr, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy(),
+		grpc.WithStaticStreamWindowSize(1<<20), grpc.WithStaticConnWindowSize(1<<24))
 	r.check(err)
 	r.Cleanup(func() { conn.Close() })
 	client := rls.NewRateLimitServiceClient(conn)
@@ -87,8 +91,8 @@ func (r *run) envoyLoad(name, addr string, target float64) contender {
 		})
 		return err == nil && response.GetOverallCode() == rls.RateLimitResponse_OK && response.GetStatuses()[0].GetLimitRemaining() > 0
 	}
-	testbed.Eventually(r, name+" to answer", func() bool { return ask("first") })
-	return contender{name: name, target: target, measure: redisLoad{callers: envoyCallers, keys: envoyKeys}.rate(r, ask)}
+	testbed.Eventually(r, addr+" to answer", func() bool { return ask("first") })
+	return ask
 }
 
 // scripted is wrk with a Lua script.

@@ -137,7 +137,7 @@ func TestEnvoyFaultsNameTheirFileAndLine(t *testing.T) {
 		wantFault(t, err, "a.yaml:2: ")
 		wantFault(t, err, fault)
 	}
-	for text, fault := range map[string]string{"": "rate limit file is empty", "descriptors: []": "domain is required", "domain: a\n---\ndomain: b": "second YAML document"} {
+	for text, fault := range map[string]string{"domain:\u00A0d\ndescriptors: []": "line 1 has a no-break space", "": "rate limit file is empty", "descriptors: []": "domain is required", "domain: a\n---\ndomain: b": "second YAML document"} {
 		_, err := loadEnvoy(t, "a.yaml", text)
 		wantFault(t, err, fault)
 	}

@@ -104,6 +104,9 @@ func (d *decoder) syntax(err error, data []byte) {
 		message += "; indent with spaces, not tabs"
 	case bytes.Contains(line, []byte("/{")), bytes.Contains(line, []byte("${")):
 		message += "; inside {…} or […], quote a value that has braces"
+	case bytes.Contains(data, []byte(":\u00A0")): // the parser notices only on a later line
+		before, _, _ := bytes.Cut(data, []byte(":\u00A0"))
+		message += fmt.Sprintf("; line %d has a no-break space, so retype its spaces", 1+bytes.Count(before, []byte("\n")))
 	case fault.ContextMark.Line > 0 && fault.ContextMark.Line != fault.Mark.Line:
 		message += fmt.Sprintf(" (%s, from line %d)", fault.ContextMsg, fault.ContextMark.Line)
 	}

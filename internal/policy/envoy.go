@@ -181,7 +181,8 @@ func (r *envoyReader) domain(m *mapping) {
 		domain = new(EnvoyDomain)
 		r.Domains[name] = domain
 		for unit := EnvoyUnit(1); int(unit) < len(EnvoyUnits); unit++ {
-			domain.Overrides[unit] = r.limit([]string{name, "", EnvoyUnits[unit].Name}, unit, 0, true)
+			// No descriptor has an empty pattern, so this place is no rule's.
+			domain.Overrides[unit] = r.limit([]string{name, "", "override", EnvoyUnits[unit].Name}, unit, 0, true)
 		}
 	}
 	r.descriptors(&domain.EnvoyNode, m.optional("descriptors"), []string{name}, false)
@@ -280,7 +281,7 @@ var notInName = regexp.MustCompile(`[^\w.-]`)
 func (r *envoyReader) limit(path []string, unit EnvoyUnit, size int64, open bool) *Limit {
 	place := fmt.Sprintf("%q", path)
 	sum := sha256.Sum256([]byte(place))
-	name := "envoy." + notInName.ReplaceAllString(strings.ReplaceAll(strings.Join(path, "."), "..", ".override."), "_")
+	name := "envoy." + notInName.ReplaceAllString(strings.Join(path, "."), "_")
 	if len(name) > maxName || r.names[name] || r.policy.Limit(name) != nil {
 		name = fmt.Sprintf("%.55s-%x", name, sum[:4])
 	}
