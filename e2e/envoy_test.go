@@ -281,7 +281,7 @@ func TestEnvoyRulesReloadLiveAndKeepWhatWasSpent(t *testing.T) {
 	left("a", 4)
 	write("0.yaml", envoyRule("a", 10), "msg=reloaded")
 	left("a", 8)
-	write("new.yml", strings.Replace(envoyRule("b", 3), "year", "yaer", 1), "new.yml:4:")
+	write("new.yml", strings.Replace(envoyRule("b", 3), "year", "eon", 1), "new.yml:4:")
 	left("a", 7)
 	write("new.yml", envoyRule("b", 3), "msg=reloaded")
 	left("b", 2)
