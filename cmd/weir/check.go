@@ -12,7 +12,7 @@ import (
 )
 
 func policyCommands() []*cobra.Command {
-	return []*cobra.Command{checkCommand(), explainCommand(), importCommand()}
+	return []*cobra.Command{checkCommand(), explainCommand(), importCommand(), simulateCommand()}
 }
 
 func checkCommand() *cobra.Command {

@@ -2,6 +2,7 @@ package inspect
 
 import (
 	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/sheet"
 )
 
 // Decide lists the limits that the decision service reaches with no route.
@@ -39,7 +40,7 @@ func newDecide(p *policy.Policy) *Decide {
 	return d
 }
 
-func (d *Decide) print(out *sheet, limits map[string]Limit) {
+func (d *Decide) print(out *sheet.Sheet, limits map[string]Limit) {
 	if d == nil {
 		return
 	}
@@ -53,19 +54,19 @@ func (d *Decide) print(out *sheet, limits map[string]Limit) {
 		return text
 	}
 	if len(d.Unrouted) > 0 {
-		out.linef("on no route, for askers to name")
+		out.Linef("on no route, for askers to name")
 		for _, name := range d.Unrouted {
 			l := limits[name]
-			out.row(name, per(l.Per), l.Shape+" "+inUnit(l.Rule, l.Unit), notes(l, false))
+			out.Row(name, per(l.Per), l.Shape+" "+inUnit(l.Rule, l.Unit), notes(l, false))
 		}
-		out.linef("")
+		out.Linef("")
 	}
 	if len(d.Envoy) > 0 {
-		out.linef("Envoy's rules")
+		out.Linef("Envoy's rules")
 		for _, rule := range d.Envoy {
 			l := limits[rule.Limit]
-			out.row(l.Name, l.Rule, notes(l, rule.Quota), rule.Place)
+			out.Row(l.Name, l.Rule, notes(l, rule.Quota), rule.Place)
 		}
-		out.linef("")
+		out.Linef("")
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/weir/weir/internal/identity"
 	"github.com/weir/weir/internal/policy"
 	"github.com/weir/weir/internal/reply"
+	"github.com/weir/weir/internal/sheet"
 )
 
 // An Explanation is the way that one request would take. It comes from the
@@ -193,21 +194,21 @@ func (e *Explanation) pay(pl policy.PlanLimit, facts []Attribute) {
 
 // Print writes the explanation for people.
 func (e *Explanation) Print(w io.Writer) error {
-	var out sheet
-	out.linef("%s %s%s", e.Method, e.Host, e.Target)
+	var out sheet.Sheet
+	out.Linef("%s %s%s", e.Method, e.Host, e.Target)
 	heading := func(i int, text string) {
 		if i == 0 {
-			out.linef("")
-			out.linef("%s", text)
+			out.Linef("")
+			out.Linef("%s", text)
 		}
 	}
 	for i, m := range e.Routes {
 		heading(i, "Routes")
-		out.row(fmt.Sprint("line ", m.Line), title(m.Name, m.Written), m.Why)
+		out.Row(fmt.Sprint("line ", m.Line), title(m.Name, m.Written), m.Why)
 	}
 	for i, a := range e.Attributes {
 		heading(i, "Attributes")
-		out.row(a.Name, a.shown(), a.Why)
+		out.Row(a.Name, a.shown(), a.Why)
 	}
 	for i, l := range e.Limits {
 		heading(i, "Limits")
@@ -215,11 +216,11 @@ func (e *Explanation) Print(w io.Writer) error {
 		if l.Tier != "" {
 			notes = append(notes, "tier "+l.Tier)
 		}
-		out.row(l.Name, l.Counter, l.numbers(), strings.Join(notes, ", "))
+		out.Row(l.Name, l.Counter, l.numbers(), strings.Join(notes, ", "))
 	}
-	out.linef("")
-	out.linef("%s", e.verdict())
-	return out.write(w)
+	out.Linef("")
+	out.Linef("%s", e.verdict())
+	return out.Print(w)
 }
 
 func (e *Explanation) verdict() string {

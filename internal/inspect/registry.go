@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/sheet"
 )
 
 // A Registry lists every route of a valid policy with the limits that it pays.
@@ -113,13 +114,13 @@ func (g *Registry) Print(w io.Writer) error {
 			declared++
 		}
 	}
-	var out sheet
+	var out sheet.Sheet
 	for i, r := range g.Routes {
 		notes := r.notes()
 		if r.Final {
 			notes = append(notes, "final")
 		}
-		out.linef("%s  (%s)", title(r.Name, r.Written), strings.Join(append([]string{fmt.Sprint("line ", r.Line)}, notes...), ", "))
+		out.Linef("%s  (%s)", title(r.Name, r.Written), strings.Join(append([]string{fmt.Sprint("line ", r.Line)}, notes...), ", "))
 		for _, c := range r.Limits {
 			notes := c.notes()
 			if len(c.Unsupplied) > 0 {
@@ -128,22 +129,22 @@ func (g *Registry) Print(w io.Writer) error {
 			if c.route.Index != i {
 				notes = append(notes, fmt.Sprint("from line ", c.route.Line))
 			}
-			out.row(c.Name, per(c.Per), c.numbers(), strings.Join(notes, ", "))
+			out.Row(c.Name, per(c.Per), c.numbers(), strings.Join(notes, ", "))
 			for _, tier := range slices.Sorted(maps.Keys(limits[c.Name].Tiers)) {
-				out.row("", "tier "+tier, inUnit(limits[c.Name].Tiers[tier], c.Unit), "")
+				out.Row("", "tier "+tier, inUnit(limits[c.Name].Tiers[tier], c.Unit), "")
 			}
 		}
 		if len(r.Limits) == 0 {
-			out.row("no limits")
+			out.Row("no limits")
 		}
-		out.linef("")
+		out.Linef("")
 	}
 	g.Decide.print(&out, limits)
-	out.linef("%s is valid: %s, %s, %s.", g.File, count(len(g.Routes), "route"), count(declared, "limit"), count(len(g.Warnings), "warning"))
+	out.Linef("%s is valid: %s, %s, %s.", g.File, count(len(g.Routes), "route"), count(declared, "limit"), count(len(g.Warnings), "warning"))
 	if len(g.ProxyErrors) > 0 {
-		out.linef("It suits middleware, but weir serve would refuse it: %s", g.ProxyErrors[0])
+		out.Linef("It suits middleware, but weir serve would refuse it: %s", g.ProxyErrors[0])
 	}
-	return out.write(w)
+	return out.Print(w)
 }
 
 func count(n int, noun string) string {

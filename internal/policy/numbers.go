@@ -115,9 +115,9 @@ func (l *Limit) RuleFor(tier string) *meter.Rule {
 func (l *Limit) Format(r *meter.Rule) string {
 	switch l.Shape {
 	case meter.Bucket:
-		text := l.formatRate(r.Count, r.Per) + ", burst " + FormatAmount(r.Size, l.Unit)
+		text := l.FormatRate(r.Count, r.Per) + ", burst " + FormatAmount(r.Size, l.Unit)
 		if r.Step > 0 {
-			text += ", growing by " + l.formatRate(r.Step, r.Per) + " to " + l.formatRate(r.Top, r.Per)
+			text += ", growing by " + l.FormatRate(r.Step, r.Per) + " to " + l.FormatRate(r.Top, r.Per)
 		}
 		return text
 	case meter.Window:
@@ -128,9 +128,9 @@ func (l *Limit) Format(r *meter.Rule) string {
 	return fmt.Sprintf("refuses %.6g%%, retry after %s", 100*l.Random.Refuse, FormatDuration(l.Random.RetryAfter))
 }
 
-// formatRate writes count units every per microseconds as ParseRate reads it:
+// FormatRate writes count units every per microseconds as ParseRate reads it:
 // over the period that the file uses, if that gives a whole number.
-func (l *Limit) formatRate(count, per int64) string {
+func (l *Limit) FormatRate(count, per int64) string {
 	written, _ := ParseRate(l.numbers.Rate, l.Unit) // it was checked at load
 	period := time.Duration(per) * time.Microsecond
 	for _, p := range []time.Duration{written.Per, time.Second, time.Minute, time.Hour, day} {

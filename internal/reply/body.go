@@ -13,17 +13,35 @@ import (
 	"time"
 )
 
-// problem is a refusal in the form of RFC 9457.
-type problem struct {
-	Type         string `json:"type"`
-	Title        string `json:"title"`
-	Status       int    `json:"status"`
-	Detail       string `json:"detail"`
-	Code         Code   `json:"code"`
-	Retryable    bool   `json:"retryable"`
-	RetryAfterMs int64  `json:"retryAfterMs,omitempty"`
-	RequestID    string `json:"requestId"`
-	Limit        string `json:"limit,omitempty"`
+// problem writes a refusal in the form of RFC 9457. It uses no reflection, since a flood is mostly this.
+func (f *Refusal) problem(detail, id string) []byte {
+	wait := f.Wait()
+	b := append(make([]byte, 0, 320), `{"type":"urn:weir:problem:`...)
+	b = append(append(b, f.Code...), `","title":"`...)
+	b = append(append(b, kinds[f.Code].title...), `","status":`...)
+	b = append(strconv.AppendInt(b, int64(f.HTTPStatus()), 10), `,"detail":`...)
+	b = append(appendString(b, detail), `,"code":"`...)
+	b = append(append(b, f.Code...), `","retryable":`...)
+	b = strconv.AppendBool(b, wait > 0)
+	if wait > 0 {
+		b = strconv.AppendInt(append(b, `,"retryAfterMs":`...), int64((wait+time.Millisecond-1)/time.Millisecond), 10)
+	}
+	b = append(append(append(b, `,"requestId":"`...), id...), '"')
+	if f.Limit != "" {
+		b = appendString(append(b, `,"limit":`...), f.Limit)
+	}
+	return append(b, '}')
+}
+
+// appendString appends s as a JSON string.
+func appendString(b []byte, s string) []byte {
+	for i := range len(s) {
+		if c := s[i]; c < ' ' || c > '~' || c == '"' || c == '\\' || c == '<' || c == '>' || c == '&' {
+			quoted, _ := json.Marshal(s)
+			return append(b, quoted...)
+		}
+	}
+	return append(append(append(b, '"'), s...), '"')
 }
 
 type buzzResponse struct {
@@ -64,10 +82,7 @@ func (y *Style) Render(h, request http.Header, f *Refusal) []byte {
 		body, _ = json.Marshal(map[string]buzzResponse{"response": buzz})
 	default:
 		contentType = "application/problem+json"
-		body, _ = json.Marshal(&problem{
-			Type: "urn:weir:problem:" + string(f.Code), Title: kind.title, Status: f.HTTPStatus(), Detail: detail, Code: f.Code,
-			Retryable: wait > 0, RetryAfterMs: int64((wait + time.Millisecond - 1) / time.Millisecond), RequestID: id, Limit: f.Limit,
-		})
+		body = f.problem(detail, id)
 	}
 	values := []string{contentType, "no-store", id, string(f.Code), strconv.FormatInt(Seconds(wait), 10)}
 	h["Content-Type"], h["Cache-Control"], h["X-Request-Id"] = values[0:1:1], values[1:2:2], values[2:3:3]

@@ -1,4 +1,5 @@
-package inspect
+// Package sheet lays out text for a terminal.
+package sheet
 
 import (
 	"bytes"
@@ -11,9 +12,9 @@ import (
 	"unicode"
 )
 
-// A sheet gathers lines, and indented rows that align with their neighbours.
+// A Sheet gathers lines, and indented rows that align with their neighbours.
 // Control characters become spaces, so no value can steer the terminal.
-type sheet struct{ text bytes.Buffer }
+type Sheet struct{ text bytes.Buffer }
 
 func printable(s string) string {
 	return strings.Map(func(c rune) rune {
@@ -24,11 +25,13 @@ func printable(s string) string {
 	}, s)
 }
 
-func (s *sheet) linef(format string, args ...any) {
+// Linef adds a line.
+func (s *Sheet) Linef(format string, args ...any) {
 	s.text.WriteString(printable(fmt.Sprintf(format, args...)) + "\n")
 }
 
-func (s *sheet) row(cells ...string) {
+// Row adds a row.
+func (s *Sheet) Row(cells ...string) {
 	for i := range cells {
 		cells[i] = printable(cells[i])
 	}
@@ -37,7 +40,8 @@ func (s *sheet) row(cells ...string) {
 
 var padding = regexp.MustCompile(` +\n`)
 
-func (s *sheet) write(w io.Writer) error {
+// Print writes it all to w.
+func (s *Sheet) Print(w io.Writer) error {
 	var aligned bytes.Buffer
 	table := tabwriter.NewWriter(&aligned, 0, 0, 3, ' ', 0)
 	_, errWrite := s.text.WriteTo(table)
