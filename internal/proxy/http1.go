@@ -8,7 +8,12 @@ import (
 	"net/http/httputil"
 	"os"
 	"time"
+
+	"github.com/weir/weir/internal/socket"
 )
+
+// shortReply is well within what net/http buffers, and so gives a length by itself.
+const shortReply = 1 << 10
 
 func (x *exchange) overHTTP1() error {
 	x.encode()
@@ -64,6 +69,7 @@ func (x *exchange) converse(c *conn, now time.Time) (reusable bool, err error) {
 		x.upload.clock.run()
 	}
 	c.start(x.ctx, now, timeout)
+	socket.TakeTurn()
 	// A new connection is not checked: TLS session tickets may be waiting on it.
 	c.check = c.idleSince != 0 && (c.bodiless || !x.safe() || now.Sub(epoch)-c.idleSince > justUsed)
 	if err = c.send(x.wire, x.upload == nil); errors.Is(err, errStale) {
@@ -85,6 +91,9 @@ func (x *exchange) converse(c *conn, now time.Time) (reusable bool, err error) {
 	c.answered()
 	if h.status == http.StatusSwitchingProtocols {
 		return false, x.tunnel(c, h)
+	}
+	if x.call.Buffered && x.upload == nil && !x.bodiless(h) && h.length <= min(shortReply, int64(c.reader.Buffered())) {
+		h.implied = true
 	}
 	x.begin(h)
 	if c.bodiless = x.bodiless(h); !c.bodiless {

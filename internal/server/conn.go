@@ -6,6 +6,8 @@ import (
 	"os"
 	"sync/atomic"
 	"time"
+
+	"github.com/weir/weir/internal/socket"
 )
 
 var longAgo = time.Unix(1, 0)
@@ -32,6 +34,9 @@ func (c *conn) SetReadDeadline(t time.Time) error { return c.reader.setDeadline(
 // Write renews the deadline only when it finds it passed, so most writes touch no
 // timer. The price is that a stalled caller may get a quarter more than its time.
 func (c *conn) Write(b []byte) (written int, err error) {
+	if len(b) < 4<<10 { // a larger one is part of a long body
+		socket.TakeTurn()
+	}
 	const steps = 4
 	for stalls := 0; ; stalls++ {
 		n, err := c.Conn.Write(b[written:])

@@ -93,13 +93,17 @@ func (l *listener) Accept() (net.Conn, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.conns[c] = struct{}{}
+	socket.CountCallers(1)
 	return c, nil
 }
 
 func (l *listener) forget(c *conn) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	delete(l.conns, c)
+	if _, open := l.conns[c]; open {
+		delete(l.conns, c)
+		socket.CountCallers(-1)
+	}
 }
 
 func (l *listener) open() int {

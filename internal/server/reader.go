@@ -4,9 +4,10 @@ import (
 	"errors"
 	"net"
 	"os"
-	"runtime"
 	"sync"
 	"time"
+
+	"github.com/weir/weir/internal/socket"
 )
 
 // hangUpLag is how much later a caller who hangs up may be noticed.
@@ -48,7 +49,7 @@ func (r *reader) armLocked() error {
 
 func (r *reader) read(b []byte) (int, error) {
 	if len(b) > 1 {
-		runtime.Gosched() // on a busy gateway there is more often something to read once others have had a turn
+		socket.TakeTurn()
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()

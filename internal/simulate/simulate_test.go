@@ -105,7 +105,7 @@ func live(t *testing.T, p *policy.Policy, visits []visit) map[string]int64 {
 func TestAgreesWithALiveRunOfTheSameTraffic(t *testing.T) {
 	p, visits := parse(t, `
 calls:  {per: [tenant], window: {limit: 40, period: 1m}, on_failure: closed}
-time:   {per: [tenant], unit: time, bucket: {rate: 400ms/s, burst: 6s}, on_failure: closed}
+time:   {per: [tenant], unit: time, window: {limit: 6s, period: 15s}, on_failure: closed}
 slots:  {per: [tenant], concurrency: {limit: 2}, on_failure: closed}
 tokens: {per: [tenant], unit: tokens, hold: 200, window: {limit: 20000, period: 5m}, on_failure: closed}`), traffic()
 	got, want := run(t, logOf(visits), Options{Policy: p}), live(t, p, visits)
@@ -114,6 +114,13 @@ tokens: {per: [tenant], unit: tokens, hold: 200, window: {limit: 20000, period: 
 	}
 	if top := got.Limits[1].MostRefused[0]; top.Caller != "tenant=t0" {
 		t.Errorf("the most refused is %+v", top)
+	}
+
+	// Live, a bucket holds a caller who is a moment early, which a simulation refuses.
+	p = parse(t, "time: {per: [tenant], unit: time, bucket: {rate: 400ms/s, burst: 6s}, on_failure: closed}")
+	simulated, refused := run(t, logOf(visits), Options{Policy: p}).Refused, live(t, p, visits)["time_limited"]
+	if refused < 500 || max(simulated-refused, refused-simulated) > refused/25 {
+		t.Errorf("a bucket refused %d simulated, and %d live", simulated, refused)
 	}
 }
 
