@@ -239,6 +239,9 @@ func TestLookingIntoABodyIsBoundedAndHoldsUpNoStream(t *testing.T) {
 				}()
 				resp, start := canned(c.status, c.headers, ""), time.Now()
 				resp.Body, resp.ContentLength, resp.Request = r, -1, request("POST", c.path, "")
+				if c.path == "/pods" {
+					resp.Request.Method = http.MethodGet
+				}
 				if f := Inspect(resp); (f != nil) != c.refused || time.Since(start) != c.delay {
 					t.Errorf("got %v after %v", f, time.Since(start))
 				}
@@ -279,4 +282,54 @@ func FuzzAnswer(f *testing.F) {
 			l.land(&pass, &rep, nil, 0, false, now)
 		}
 	})
+}
+
+func TestAThrottleInsideTheReplyToAPostIsSeenWhateverItsLength(t *testing.T) {
+	body := `{"errors":[{"message":"` + strings.Repeat("x", 2*smallBody) + `","extensions":{"code":"THROTTLED"}}]}`
+	for _, length := range []int{-1, len(body)} {
+		synctest.Test(t, func(t *testing.T) {
+			resp := canned(200, "", body)
+			resp.ContentLength = int64(length)
+			api := script(resp)
+			if do(t, &Transport{Base: api}, request("POST", "/query", "{}")); len(api.seen) != 2 {
+				t.Errorf("with a length of %d, %d attempts", length, len(api.seen))
+			}
+		})
+	}
+}
+
+func TestABodyThatStallsNeitherHoldsUpItsHeadNorTimesOutItsAttempt(t *testing.T) {
+	const text = `{"id":17,"name":"an item"}`
+	for _, c := range []struct {
+		name, method         string
+		status, length, sent int
+		timeout, delay       time.Duration
+	}{
+		{"a small reply", "GET", 200, len(text), 20, 0, 0},
+		{"a small reply that might be a refusal", "GET", 200, len(text), 2, 0, glancePatience},
+		{"a small reply with an attempt timeout", "GET", 200, len(text), 0, 10 * ms, glancePatience},
+		{"an error with an attempt timeout", "GET", 404, len(text), 2, 10 * ms, peekPatience},
+		{"a JSON stream", "POST", 200, -1, 20, 0, 0},
+		{"a JSON stream that has not begun", "POST", 200, -1, 0, 0, glancePatience},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				api := newAPI(func(req *http.Request, _ int) (*http.Response, error) {
+					r, w := io.Pipe()
+					go func() { w.CloseWithError(sleep(req.Context(), time.Hour)) }()
+					resp := canned(c.status, "", "")
+					resp.Body = io.NopCloser(io.MultiReader(strings.NewReader(text[:c.sent]), r, strings.NewReader(text[c.sent:])))
+					resp.ContentLength = int64(c.length)
+					return resp, nil
+				})
+				resp := do(t, &Transport{Base: api, AttemptTimeout: c.timeout}, request(c.method, "/", ""))
+				if took := time.Since(api.start); took != c.delay || len(api.seen) != 1 {
+					t.Errorf("the head came after %v and %d attempts", took, len(api.seen))
+				}
+				if body, err := io.ReadAll(resp.Body); string(body) != text || err != nil {
+					t.Errorf("read %q, %v", body, err)
+				}
+			})
+		})
+	}
 }

@@ -17,10 +17,15 @@ const (
 	peekPatience = 250 * time.Millisecond
 	// smallBody is the longest declared length at which any successful JSON or XML answer is looked into.
 	smallBody = 1 << 10
+	// glancePatience bounds the look into a success that shows no sign of being a refusal.
+	glancePatience = 50 * time.Millisecond
 )
 
 // peek returns the start of resp's body, if a refusal may be in it, and leaves the body whole.
-func peek(resp *http.Response, req *http.Request) []byte {
+//
+// A timed read costs about a microsecond, so a small body gets its first read
+// directly unless strict is set. That waits only for a server that has declared a length, and sent none of it.
+func peek(resp *http.Response, req *http.Request, strict bool) []byte {
 	if b, ok := resp.Body.(*peeked); ok {
 		return decoded(b.head)
 	}
@@ -30,23 +35,31 @@ func peek(resp *http.Response, req *http.Request) []byte {
 	}
 	media := mediaType(resp.Header)
 	document := hasSuffixFold(media, "/json") || hasSuffixFold(media, "+json") || hasSuffixFold(media, "xml")
+	small := resp.ContentLength > 0 && resp.ContentLength <= smallBody
 	var b *peeked
 	switch {
 	case !document && (!failed || strings.Contains(media, "stream") || strings.HasSuffix(media, "ndjson") || strings.HasSuffix(media, "jsonl")):
 		return nil
 	case failed || suspect(resp.Header, req):
 		b = &peeked{rest: resp.Body}
-		b.fillFor(peekPatience, failed || first(resp.Header, "Content-Encoding") != "")
-	case resp.ContentLength > 0 && resp.ContentLength <= smallBody:
+		b.fillFor(peekPatience, failed || encoded(resp.Header))
+	case small && !strict:
 		b = &peeked{rest: resp.Body, head: make([]byte, resp.ContentLength)}
-		n, err := io.ReadFull(resp.Body, b.head)
-		b.head, b.err = b.head[:n], err
+		n, err := resp.Body.Read(b.head)
+		if b.head, b.err = b.head[:n], err; n < int(resp.ContentLength) {
+			b.fillFor(glancePatience, encoded(resp.Header))
+		}
+	case small, req != nil && req.Method == http.MethodPost && resp.ContentLength <= maxPeek: // GraphQL may be at any path
+		b = &peeked{rest: resp.Body}
+		b.fillFor(glancePatience, small && encoded(resp.Header))
 	default:
 		return nil
 	}
 	resp.Body = b
 	return decoded(b.head)
 }
+
+func encoded(h http.Header) bool { return first(h, "Content-Encoding") != "" }
 
 // suspect reports a 200 that is worth a look whatever its length.
 func suspect(h http.Header, req *http.Request) bool {

@@ -71,7 +71,7 @@ func Inspect(resp *http.Response) *Refusal {
 }
 
 func inspect(resp *http.Response, req *http.Request, now time.Time) *Refusal {
-	body := peek(resp, req)
+	body := peek(resp, req, false)
 	if resp.StatusCode < http.StatusBadRequest && !envelope(body) {
 		return nil
 	}

@@ -227,9 +227,6 @@ func (t *Transport) send(req *http.Request) (*http.Response, error) {
 	ctx, cancel := context.WithCancelCause(req.Context())
 	timer := time.AfterFunc(t.AttemptTimeout, func() { cancel(ErrAttemptTimeout) })
 	resp, err := base.RoundTrip(req.WithContext(ctx))
-	if err == nil {
-		peek(resp, req)
-	}
 	switch late := !timer.Stop(); {
 	case late && err == nil:
 		resp.Body.Close()
@@ -240,6 +237,7 @@ func (t *Transport) send(req *http.Request) (*http.Response, error) {
 		cancel(nil)
 		return resp, err
 	}
+	peek(resp, req, true)
 	if b, ok := resp.Body.(*peeked); ok {
 		b.cancel = cancel
 	} else {
