@@ -111,6 +111,7 @@ func TestAStreamIsResumedOnlyWhereNothingWouldRepeat(t *testing.T) {
 		{"events with no ids", "GET", "data: a\n\n", io.ErrUnexpectedEOF, 1},
 		{"a last event with no id", "GET", "id: 1\ndata: a\n\ndata: b\n\n", io.ErrUnexpectedEOF, 1},
 		{"a clean end", "GET", "id: 1\ndata: a\n\n", io.EOF, 1},
+		{"a clean end with no blank line", "GET", "id: 1\ndata: a\n\ndata: b\n", io.EOF, 1},
 		{"a POST", "POST", "id: 1\ndata: a\n\n", io.ErrUnexpectedEOF, 1},
 		{"a server that stays broken", "GET", "id: 1\ndata: a\n\n", io.ErrUnexpectedEOF, DefaultMaxAttempts},
 	} {

@@ -32,11 +32,17 @@ func (e Event) Terminal() bool {
 	return e.Type == "run.completed" || e.Type == "run.failed" || e.Type == "run.cancelled"
 }
 
-// scanEvents yields whole events, each with its blank line, and drops a torn one at the end.
-func scanEvents(r io.Reader) *bufio.Scanner {
+// An eventScanner yields whole events, each with its blank line.
+type eventScanner struct {
+	*bufio.Scanner
+	// torn is what followed the last of them, once Scan has returned false.
+	torn []byte
+}
+
+func scanEvents(r io.Reader) *eventScanner {
 	var at, length int // how far the event has been searched, and how long its current line is
 	var afterCR bool
-	events := bufio.NewScanner(r)
+	events := &eventScanner{Scanner: bufio.NewScanner(r)}
 	events.Buffer(nil, maxEvent)
 	events.Split(func(data []byte, _ bool) (int, []byte, error) {
 		for at < len(data) {
@@ -57,6 +63,7 @@ func scanEvents(r io.Reader) *bufio.Scanner {
 				return end, data[:end], nil
 			}
 		}
+		events.torn = data
 		return 0, nil, nil
 	})
 	return events
@@ -93,7 +100,7 @@ type stream struct {
 	req       *http.Request
 	cancel    context.CancelFunc
 
-	events *bufio.Scanner
+	events *eventScanner
 	unread []byte
 	lastID string
 	// numbered says that all that was passed on has an id to resume after.
@@ -135,7 +142,11 @@ func (s *stream) Read(p []byte) (int, error) {
 		switch {
 		case s.err != nil:
 			return 0, s.err
-		case !s.events.Scan():
+		case s.events.Scan():
+		case s.over || s.events.Err() == nil && !s.run: // nothing will be sent again, so nothing is held back
+			s.unread, s.err = s.events.torn, io.EOF
+			continue
+		default:
 			s.err = s.resume(s.events.Err())
 			continue
 		}
@@ -155,8 +166,6 @@ func (s *stream) Read(p []byte) (int, error) {
 // resume connects again after the stream stopped for cause, which is nil at a clean end.
 func (s *stream) resume(cause error) error {
 	switch {
-	case s.over || cause == nil && !s.run:
-		return io.EOF
 	case errors.Is(cause, bufio.ErrTooLong):
 		return fmt.Errorf("an event is longer than %d MiB", maxEvent>>20)
 	case cause == nil:
