@@ -24,6 +24,7 @@ type Run struct {
 	// Header goes with every request. It holds the credentials that started the run.
 	Header http.Header
 	// Client should have a [Transport], which is what resumes a cut stream. The default has one.
+	// Unless it has a CheckRedirect, no redirect is followed to another origin.
 	Client *http.Client
 }
 
@@ -62,7 +63,7 @@ func Accepted(c *http.Client, resp *http.Response) (*Run, error) {
 	switch {
 	case place == "" || err != nil:
 		return nil, errors.New("the 202 does not say where its run is: it has no valid Location or links.self")
-	case u.Scheme != from.Scheme || !strings.EqualFold(u.Host, from.Host):
+	case !sameOrigin(u, from):
 		return nil, fmt.Errorf("the run is at another origin, %q", u.Scheme+"://"+u.Host)
 	}
 	header := resp.Request.Header.Clone()
@@ -92,8 +93,22 @@ func (r *Run) get(ctx context.Context, suffix, accept, after string) (*http.Resp
 	if req.Header.Set("Accept", accept); after != "" {
 		req.Header.Set("Last-Event-ID", after)
 	}
-	return cmp.Or(r.Client, defaultClient).Do(req)
+	c := *cmp.Or(r.Client, defaultClient)
+	if c.CheckRedirect == nil {
+		c.CheckRedirect = stayHome
+	}
+	return c.Do(req)
 }
+
+// stayHome stops a redirect to another origin, where net/http would take every credential but Authorization and Cookie.
+func stayHome(req *http.Request, via []*http.Request) error {
+	if len(via) >= 10 || !sameOrigin(req.URL, via[0].URL) {
+		return http.ErrUseLastResponse
+	}
+	return nil
+}
+
+func sameOrigin(a, b *url.URL) bool { return a.Scheme == b.Scheme && strings.EqualFold(a.Host, b.Host) }
 
 // Status reads the run's state now.
 func (r *Run) Status(ctx context.Context) (Status, error) {

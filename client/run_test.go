@@ -102,6 +102,24 @@ func TestARunAtAnotherOriginIsNotFollowed(t *testing.T) {
 	}
 }
 
+func TestARunsCredentialsDoNotFollowARedirectToAnotherOrigin(t *testing.T) {
+	for location, want := range map[string]string{"/moved": "secret", "http://other.test/": "", "http://api.test:81/": ""} {
+		api := newAPI(func(r *http.Request, n int) (*http.Response, error) {
+			if n == 0 {
+				return canned(307, "Location: "+location, ""), nil
+			}
+			if got := r.Header.Get("X-Api-Key"); got != want {
+				t.Errorf("%s got the key %q", location, got)
+			}
+			return canned(200, "", `{"status":"completed"}`), nil
+		})
+		run := Run{URL: "http://api.test/runs/1", Header: http.Header{"X-Api-Key": {"secret"}}, Client: &http.Client{Transport: &Transport{Base: api}}}
+		if _, err := run.Status(t.Context()); (err == nil) != (want != "") {
+			t.Errorf("%s: %v", location, err)
+		}
+	}
+}
+
 func TestAStreamIsResumedOnlyWhereNothingWouldRepeat(t *testing.T) {
 	for _, c := range []struct {
 		name, method, text string
