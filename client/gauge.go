@@ -34,6 +34,8 @@ type gauge struct {
 	// cost is what a call is expected to cost, and spread how far costs stray from that.
 	cost, spread float64
 	samples      int
+	// depth is the most that a time budget can have held before any call. No header gives its burst.
+	depth float64
 	// shared is a reserve for other spenders. It rises when they are noticed, and fades.
 	shared float64
 	// calls is how many have been charged, and last is the latest of them that has answered.
@@ -79,7 +81,15 @@ func (g *gauge) need() float64 {
 		reserve += 2 * g.spread * math.Sqrt(1+g.pending/g.cost)
 	}
 	// A reserve must leave a small bucket room to fill, or its refill goes to waste.
-	return g.cost + min(reserve, max(g.size-g.cost, 0)/2+0.03*g.cost)
+	return g.hold() + min(reserve, max(g.size-g.cost, 0)/2+0.03*g.cost)
+}
+
+// hold is the balance that the server asks of a call: its cost, or a full bucket if that is less.
+func (g *gauge) hold() float64 {
+	if g.depth > 0 {
+		return min(g.cost, g.depth)
+	}
+	return g.cost
 }
 
 // advance refills the gauge up to now. It reports whether a window that was spent has just ended.
@@ -115,7 +125,7 @@ func (g *gauge) wait(now time.Time, ahead int) time.Duration {
 
 func (g *gauge) take() charge {
 	// What lies above the size was only a delay: the server's bucket was full meanwhile.
-	g.balance = min(g.balance, max(g.size, g.cost)) - g.cost
+	g.balance = min(g.balance, max(g.size, g.hold())) - g.cost
 	g.pending += g.cost
 	g.spent += g.cost
 	g.calls++
@@ -176,6 +186,7 @@ func (g *gauge) observe(m *reading, c charge, f *flight) {
 		if cost < 0 {
 			cost = now.Sub(f.sent).Seconds() * 1000
 		}
+		g.depth = max(g.depth, m.remaining+cost)
 		if g.balance += c.cost - cost; g.samples == 0 {
 			cost = max(cost, firstHold) // one quick call says little about the rest
 		}
