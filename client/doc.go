@@ -37,5 +37,6 @@
 //
 // Limits often apply to some routes only, so a call spends the gauges that its
 // route last reported. A route is the method, path and query, with every piece
-// that holds a digit left out.
+// that holds a digit left out. A new route borrows the gauges of the last answer,
+// but waits long for them only once several new routes in a row have shared them.
 package client

@@ -18,6 +18,8 @@ const (
 	scoutWaves    = 4
 	// strangerPatience is how long a route that has never answered waits for another route's limit.
 	strangerPatience = 2 * time.Second
+	// manyAlike is how many new routes in a row must report the same limits for those to count as the whole API's.
+	manyAlike = 4
 	// shutFor is how long a refusal that is too long to wait out keeps its route shut, before the server is asked again.
 	shutFor = time.Minute
 )
@@ -30,8 +32,9 @@ type lane struct {
 	mu     sync.Mutex
 	gauges map[recent.Key]*gauge
 	routes map[uint64]route
-	// latest is what a route that has never answered is assumed to spend.
+	// latest is what a route that has never answered is assumed to spend, and alike how many such routes have lately done so.
 	latest gaugeSet
+	alike  int
 	// blind counts calls in flight on such routes that were charged to nothing.
 	blind int
 	// New calls wait until pausedUntil, because of pausedBy.
@@ -200,7 +203,7 @@ func (l *lane) tryLocked(t *ticket, r *route, known bool, now, limit time.Time, 
 	}
 	// A gauge is a forecast. Where it is too long or may not apply, the first in line asks the server.
 	scout := !l.informed
-	if d.wait > 0 && (!known && d.wait > strangerPatience || ahead == 0 && now.Add(d.wait).After(limit)) {
+	if d.wait > 0 && (!known && l.alike < manyAlike && d.wait > strangerPatience || ahead == 0 && now.Add(d.wait).After(limit)) {
 		d, scout = delay{}, true
 	}
 	if d.wait > 0 || ahead > 0 {
@@ -302,13 +305,29 @@ func (l *lane) observeLocked(t *ticket, rep *report, f *flight) {
 			c.refund()
 		}
 	}
-	if rep.n > 0 {
-		l.latest = gauges
-	}
+	r, known := l.routes[t.route]
+	l.expectLocked(&gauges, known)
 	// While the lane knows of no limit, there is nothing to tell routes apart by.
-	if r, known := l.routes[t.route]; l.gauges != nil && (!known || r.gauges != gauges) {
+	if l.gauges != nil && (!known || r.gauges != gauges) {
 		r.gauges = gauges
 		l.setRouteLocked(t.route, &r)
+	}
+}
+
+// expectLocked learns, from the gauges that one route reported, what the next new route will spend.
+func (l *lane) expectLocked(gauges *gaugeSet, known bool) {
+	switch {
+	case known && (gauges[0] == nil || l.alike >= manyAlike):
+	case gauges[0] != nil && *gauges == l.latest:
+		if !known {
+			l.alike = min(l.alike+1, 2*manyAlike)
+		}
+	case l.alike >= manyAlike: // one exception does not undo the rule
+		l.alike--
+	case gauges[0] == nil:
+		l.alike = 0
+	default:
+		l.latest, l.alike = *gauges, 0
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"net/http"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -57,7 +58,7 @@ func (l *limited) RoundTrip(*http.Request) (*http.Response, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.timed {
-		hold = l.mean
+		hold = min(l.mean, l.rule.Size)
 	}
 	o := l.take(hold)
 	if o.Verdict != meter.Fits {
@@ -283,4 +284,42 @@ func TestCallsWellWithinAWindowNeverWaitForItsReset(t *testing.T) {
 			t.Errorf("%d calls left at once", left.Load())
 		}
 	})
+}
+
+func TestCallsToEverNewPathsArePacedByTheLimitThatTheyShare(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rule := bucketOf(10, time.Minute, 10)
+		api := &limited{rule: rule, headers: weirHeaders(rule), work: 5 * ms, random: rand.New(rand.NewPCG(1, 2))}
+		tr := &Transport{Base: roundTripFunc(func(r *http.Request) (*http.Response, error) {
+			if r.URL.Path == "/search" {
+				return canned(200, `RateLimit: "search";r=100;t=1`, ""), nil
+			}
+			return api.RoundTrip(r)
+		})}
+		for n := range 50 {
+			if do(t, tr, request("GET", "/users/"+strings.Repeat("a", n), "")); n%10 == 9 {
+				do(t, tr, request("GET", "/search", ""))
+			}
+		}
+		if api.refused > 1 {
+			t.Errorf("%d refusals", api.refused)
+		}
+	})
+}
+
+// The bucket is full for part of each call, and the refill of that time is lost, so some slack is due.
+func TestATimeBudgetSmallerThanOneCallIsStillUsed(t *testing.T) {
+	for _, workers := range []int{1, 20} {
+		synctest.Test(t, func(t *testing.T) {
+			api := &limited{rule: bucketOf(1e5, time.Second, 2e5), timed: true, work: time.Second, mean: 100_000, random: rand.New(rand.NewPCG(1, 2)),
+				headers: func(o meter.Outcome, cost int64) string {
+					return fmt.Sprintf("X-Provisioned-Ms: 100|X-Provisioned-Ms-Remaining: %d|X-Provisioned-Ms-Cost: %d", o.Remaining/1000, (cost+999)/1000)
+				}}
+			start := time.Now()
+			crowd(t, &Transport{Base: api}, workers, 200)
+			if took, shortest := time.Since(start), api.rule.Span(api.spent, 0); api.refused > 5 || took > shortest*5/4 {
+				t.Errorf("%d workers: %d refusals, %v where the limit allows %v", workers, api.refused, took, shortest)
+			}
+		})
+	}
 }
