@@ -277,9 +277,17 @@ func (l *lane) land(t *ticket, rep *report, refusal *Refusal, pause time.Duratio
 		r := l.routes[t.route]
 		r.shutAt, r.shutUntil, r.shutBy = now, now.Add(min(refusal.Wait, shutFor)), refusal
 		l.setRouteLocked(t.route, &r)
-	case pause > 0 && (!now.Before(l.pausedUntil) || until.Before(l.pausedUntil)):
+	case pause > 0 && (!now.Before(l.pausedUntil) || l.replacesLocked(refusal, until)):
 		l.pausedUntil, l.pausedBy, l.informed = until, refusal, false
 	}
+}
+
+// replacesLocked reports whether a pause replaces the one under way. A server's hint outranks a guess, and otherwise the earlier counts.
+func (l *lane) replacesLocked(by *Refusal, until time.Time) bool {
+	if hinted := by.Wait > 0; hinted != (l.pausedBy.Wait > 0) {
+		return hinted
+	}
+	return until.Before(l.pausedUntil)
 }
 
 func (l *lane) observeLocked(t *ticket, rep *report, f *flight) {

@@ -67,7 +67,21 @@ func (f *Refusal) String() string {
 // an ordinary error such as 404 or 500. Call it before reading the body. It may
 // replace resp.Body with one that yields the same bytes.
 func Inspect(resp *http.Response) *Refusal {
-	return inspect(resp, resp.Request, time.Now())
+	f := inspect(resp, resp.Request, time.Now())
+	if f != nil && followsEffect(resp.Request) {
+		f.NeverRan = false
+	}
+	return f
+}
+
+// followsEffect reports a GET that a redirect made of a request such as a POST, which has run whatever the GET meets.
+func followsEffect(req *http.Request) bool {
+	for r := req; r != nil && r.Response != nil; r = r.Response.Request {
+		if before := r.Response.Request; before != nil && before.Method != req.Method {
+			return true
+		}
+	}
+	return false
 }
 
 func inspect(resp *http.Response, req *http.Request, now time.Time) *Refusal {

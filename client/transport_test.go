@@ -279,6 +279,45 @@ func TestARefusalPausesItsHostAndCredentialUntilTheEarliestHint(t *testing.T) {
 	})
 }
 
+func TestARefusalThatNamesNoWaitDoesNotCutShortAPause(t *testing.T) {
+	for _, order := range [][2]string{{"Retry-After: 30", ""}, {"", "Retry-After: 30"}} {
+		synctest.Test(t, func(t *testing.T) {
+			api := newAPI(func(_ *http.Request, n int) (*http.Response, error) {
+				if n == 1 || n == 2 {
+					time.Sleep(time.Duration(n) * ms)
+					return canned(429, order[n-1], ""), nil
+				}
+				return canned(200, "", ""), nil
+			})
+			tr := &Transport{Base: api, MaxAttempts: 1}
+			crowd := make(chan *http.Response)
+			do(t, tr, request("GET", "/", ""))
+			for range order {
+				go func() { crowd <- do(t, tr, request("GET", "/", "")) }()
+			}
+			for range order {
+				<-crowd
+			}
+			if do(t, tr, request("GET", "/", "")); api.seen[3].at < 30*time.Second {
+				t.Errorf("after %q, a new call left at %v", order, api.seen[3].at)
+			}
+		})
+	}
+}
+
+func TestAPostThatWasRedirectedToARefusalMayHaveRun(t *testing.T) {
+	for status, neverRan := range map[int]bool{http.StatusSeeOther: false, http.StatusTemporaryRedirect: true} {
+		api := script(canned(status, "Location: /a", ""), canned(307, "Location: /b", ""), canned(429, "Retry-After: 86400", ""))
+		resp, err := (&http.Client{Transport: &Transport{Base: api}}).Do(request("POST", "/", "x"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if f := Inspect(resp); f == nil || f.NeverRan != neverRan {
+			t.Errorf("after a %d: %#v", status, f)
+		}
+	}
+}
+
 func TestCancellingEndsAWait(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		tr := &Transport{Base: always(429, "Retry-After: 60", "")}

@@ -52,6 +52,9 @@ routes: [{match: /spent, limits: [spent]}]`)
 	})
 	away := clientAPI(t, func(w http.ResponseWriter, r *http.Request) { http.Redirect(w, r, once, http.StatusTemporaryRedirect) })
 	busy := clientAPI(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusServiceUnavailable) })
+	placed := clientAPI(t, func(w http.ResponseWriter, r *http.Request) {
+		http.Redirect(w, r, gateway.URL+"/spent", http.StatusSeeOther)
+	})
 	for _, c := range []struct {
 		args           []string
 		stdout, stderr string
@@ -61,6 +64,7 @@ routes: [{match: /spent, limits: [spent]}]`)
 		{[]string{"-X", "PUT", "-H", "@auth.txt", "-d", "a=1", away}, "PUT  application/x-www-form-urlencoded a=1", "", 0},
 		{[]string{"-i", gateway.URL + "/spent"}, "X-Ratelimit-Remaining: 0", "", 0},
 		{[]string{gateway.URL + "/spent"}, `"RateLimit"`, "refused: count limit (429 rate_limited); try again in", 75},
+		{[]string{"-d", "x", placed}, "", "may have run, and was given no Idempotency-Key", 1},
 		{[]string{gateway.URL + "/other"}, "NoRoute", "refused: final (404 no_route)", 1},
 		{[]string{"--max-wait", "0", busy}, "", "refused: server busy (503)", 75},
 		{[]string{"-d", "x", busy}, "", "may have run, and was given no Idempotency-Key", 1},
