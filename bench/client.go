@@ -131,24 +131,34 @@ func push(transport http.RoundTripper, url, turn string) error {
 // microsecond is lost in the noise of a real connection.
 func clientOverhead(r *run) {
 	const text = `{"id":17,"name":"an item"}`
+	count := []string{
+		"RateLimit", `"calls";r=99999999;t=1`, "RateLimit-Policy", `"calls";q=100000000;w=1;weir-refill=1000`,
+		"X-RateLimit-Limit", "100000000", "X-RateLimit-Remaining", "99999999", "X-RateLimit-Reset", "1"}
+	budget := []string{"X-Provisioned-Ms", "100000000", "X-Provisioned-Ms-Remaining", "28799980", "X-Provisioned-Ms-Cost", "2"}
 	for _, c := range []struct {
 		title   string
 		headers []string
+		// A POST whose reply has no declared length gets a timed look.
+		chunked bool
 	}{
-		{"no limit headers", nil},
-		{"Weir's headers for a count limit", []string{
-			"RateLimit", `"calls";r=99999999;t=1`, "RateLimit-Policy", `"calls";q=100000000;w=1;weir-refill=1000`,
-			"X-RateLimit-Limit", "100000000", "X-RateLimit-Remaining", "99999999", "X-RateLimit-Reset", "1"}},
-		{"Weir's headers for a time budget", []string{"X-Provisioned-Ms", "100000000", "X-Provisioned-Ms-Remaining", "28799980", "X-Provisioned-Ms-Cost", "2"}},
+		{"no limit headers", nil, false},
+		{"Weir's headers for a count limit", count, false},
+		{"Weir's headers for a time budget", budget, false},
+		{"Weir's headers for both", slices.Concat(count, budget), false},
+		{"chunked, in reply to a POST", nil, true},
 	} {
+		method, length := http.MethodGet, int64(len(text))
+		if c.chunked {
+			method, length = http.MethodPost, -1
+		}
 		header := http.Header{"Content-Type": {"application/json"}, "Content-Length": {strconv.Itoa(len(text))}, "Date": {time.Now().UTC().Format(http.TimeFormat)}}
 		for pair := range slices.Chunk(c.headers, 2) {
 			header.Set(pair[0], pair[1])
 		}
 		bare := transportFunc(func(*http.Request) (*http.Response, error) {
-			return &http.Response{StatusCode: http.StatusOK, Header: header, ContentLength: int64(len(text)), Body: io.NopCloser(strings.NewReader(text))}, nil
+			return &http.Response{StatusCode: http.StatusOK, Header: header, ContentLength: length, Body: io.NopCloser(strings.NewReader(text))}, nil
 		})
-		req, _ := http.NewRequest(http.MethodGet, "http://api.example.com/v1/items/17", nil)
+		req, _ := http.NewRequest(method, "http://api.example.com/v1/items/17", nil)
 		req.Header.Set("Authorization", "Bearer 0123456789abcdef0123456789abcdef")
 		calls := func(name string, transport http.RoundTripper) contender {
 			return contender{name: name, measure: func() float64 {

@@ -55,7 +55,9 @@ func (r *run) compare(title string, u unit, weir contender, peers ...contender) 
 			if u.lowerIsBetter {
 				ratio = 1 / ratio
 			}
-			lead = fmt.Sprintf("%.2fx", ratio)
+			if lead = "n/a"; medians[0] != 0 && medians[i] != 0 { // there is no ratio to zero
+				lead = fmt.Sprintf("%.2fx", ratio)
+			}
 			if c.target > 0 {
 				target = fmt.Sprintf("%gx %s", c.target, r.verdict(ratio >= c.target))
 			}
