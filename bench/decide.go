@@ -21,22 +21,25 @@ func init() {
 	rows["envoy"] = func(r *run) {
 		defer debug.SetGCPercent(debug.SetGCPercent(1000)) // the client shares the cores, and should leave them to the services
 		store := testbed.StartRedis(r)
-		weir := func(counters string) redisDecider {
-			return r.envoyClient(strings.TrimPrefix(decisionService(r, counters).Listener("grpc"), "http://"))
+		weir := func(counters string) string {
+			return strings.TrimPrefix(decisionService(r, counters).Listener("grpc"), "http://")
 		}
 		// The size of its pool is its one setting for a single Redis, and the best depends on the machine.
-		peer := func(pool int) redisDecider {
-			return r.envoyClient(testbed.StartRatelimit(r, store, []string{envoyRules}, "GOGC=400", "LOG_LEVEL=ERROR", fmt.Sprint("REDIS_POOL_SIZE=", pool)).GRPC)
+		peer := func(pool int) string {
+			return testbed.StartRatelimit(r, store, []string{envoyRules}, "GOGC=400", "LOG_LEVEL=ERROR", fmt.Sprint("REDIS_POOL_SIZE=", pool)).GRPC
 		}
 		onRedis, inMemory, small, large := weir(store.URL), weir("memory"), peer(2), peer(10)
-		for _, callers := range []int{256, 1024} {
-			load := redisLoad{callers: callers, keys: 10_000}
-			r.compare(fmt.Sprintf("the rate limit protocol on Redis, %d callers, %d keys", load.callers, load.keys), perSecond,
-				contender{name: "weir", measure: load.rate(r, onRedis)},
-				contender{name: "envoyproxy/ratelimit, pool of 2", measure: load.rate(r, small), target: 2},
-				contender{name: "envoyproxy/ratelimit, pool of 10", measure: load.rate(r, large), target: 2},
-				contender{name: "weir in memory", measure: load.rate(r, inMemory)})
+		load := redisLoad{callers: 256, keys: 10_000}
+		compare := func(client string, measure func(addr string) func() float64) {
+			r.compare(fmt.Sprintf("the rate limit protocol on Redis, %d callers, %d keys, asked by %s", load.callers, load.keys, client), perSecond,
+				contender{name: "weir", measure: measure(onRedis)},
+				contender{name: "envoyproxy/ratelimit, pool of 2", measure: measure(small), target: 2},
+				contender{name: "envoyproxy/ratelimit, pool of 10", measure: measure(large), target: 2},
+				contender{name: "weir in memory", measure: measure(inMemory)})
 		}
+		// grpc-go's client costs about as much for each call as Weir does, on the same cores.
+		compare("grpc-go", func(addr string) func() float64 { return load.rate(r, r.envoyClient(addr)) })
+		compare("one thread of bare HTTP/2", func(addr string) func() float64 { return r.envoyFrames(addr, load) })
 	}
 	rows["decide"] = func(r *run) {
 		const admit = `wrk.path = "/v1/admit" wrk.method = "POST" wrk.body = '{"method": "GET", "url": "/", "attributes": {"ip": "192.0.2.1"}}'`
@@ -77,7 +80,15 @@ routes: [{match: /, limits: [calls]}]`)
 	return testbed.ServeIn(r, dir)
 }
 
-// envoyClient takes a request for admitted only if it was also counted.
+func envoyRequest(user string) *rls.RateLimitRequest {
+	return &rls.RateLimitRequest{Domain: "edge", Descriptors: []*envoy.RateLimitDescriptor{{Entries: []*envoy.RateLimitDescriptor_Entry{{Key: "user", Value: user}}}}}
+}
+
+// envoyAdmitted is false for a request that was let through without being counted.
+func envoyAdmitted(response *rls.RateLimitResponse) bool {
+	return response.GetOverallCode() == rls.RateLimitResponse_OK && len(response.GetStatuses()) == 1 && response.GetStatuses()[0].GetLimitRemaining() > 0
+}
+
 func (r *run) envoyClient(addr string) redisDecider {
 	// Like Envoy, it has fixed windows, and so sends no pings to size them.
 	conn, err := grpc.NewClient("passthrough:///"+addr, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy(),
@@ -86,10 +97,8 @@ func (r *run) envoyClient(addr string) redisDecider {
 	r.Cleanup(func() { conn.Close() })
 	client := rls.NewRateLimitServiceClient(conn)
 	ask := func(key string) bool {
-		response, err := client.ShouldRateLimit(context.Background(), &rls.RateLimitRequest{
-			Domain: "edge", Descriptors: []*envoy.RateLimitDescriptor{{Entries: []*envoy.RateLimitDescriptor_Entry{{Key: "user", Value: key}}}},
-		})
-		return err == nil && response.GetOverallCode() == rls.RateLimitResponse_OK && response.GetStatuses()[0].GetLimitRemaining() > 0
+		response, err := client.ShouldRateLimit(context.Background(), envoyRequest(key))
+		return err == nil && envoyAdmitted(response)
 	}
 	testbed.Eventually(r, addr+" to answer", func() bool { return ask("first") })
 	return ask
