@@ -143,7 +143,8 @@ routes: [{match: /private, auth: key, limits: [], final: true}, {match: /, limit
 	testbed.Eventually(t, "a refusal in the plot", func() bool {
 		call(hostile, http.StatusTooManyRequests)
 		b.do(chromedp.KeyEvent(kb.End + kb.ArrowLeft))
-		return b.read(`/refused [1-9]/.test(document.activeElement.ariaValueText) && !!document.querySelector("#traffic .area.refused")`) == "true"
+		return b.read(`/refused [1-9]/.test(document.activeElement.ariaValueText) && /refused[1-9]/.test(document.querySelector("#traffic .legend").textContent) &&
+			!!document.querySelector("#traffic .area.refused")`) == "true"
 	})
 
 	b.press(hostile)
@@ -166,13 +167,30 @@ routes: [{match: /private, auth: key, limits: [], final: true}, {match: /, limit
 	b.sees("#override-list", "No caller has an override.")
 	call(hostile, http.StatusTooManyRequests)
 
+	b.press("New override")
+	b.press("Next")
+	b.sees("dialog", "Override calls")
+	b.tabTo("tenant")
+	b.do(chromedp.KeyEvent("acme"))
+	b.enter("Period", "2h")
+	b.sees("#override-list", "acme", "period 2h")
+
 	b.press("Keys")
 	b.sees("#key-list", "no keys")
 	b.press("New key")
 	b.enter("Tenant", hostile)
 	b.sees("dialog", "Copy the key now")
+	b.press("Done")
+	b.sees("#key-list", "active")
+	b.press("Edit ")
+	b.enter("Name", "nightly")
+	b.sees("#key-list", "nightly")
+	b.press("Rotate ")
+	b.press("The old secret")
+	b.sees("dialog", "Copy the key now")
 	secret := b.read("document.activeElement.value")
 	b.press("Done")
+	b.sees("#key-list", secret[len(secret)-4:])
 	b.sees("#key-list", hostile, "active")
 	before, _ := observeGet(t, w.URL+"/private", "X-API-Key", secret)
 	b.press("Revoke ")

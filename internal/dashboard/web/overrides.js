@@ -37,10 +37,13 @@ function propose({ path, fields, ...form }, limit, caller) {
 /** @type {Change} */
 export function setNumbers(limit, caller) {
   const timed = limit.unit === "time";
-  const size = { name: "number.limit", label: "Limit", hint: timed ? "10m" : "1000" };
+  const size = { name: "number.limit", label: "Limit", hint: timed ? "such as 10m" : "such as 1000" };
   const numbers = {
-    bucket: [{ name: "number.rate", label: "Rate", hint: timed ? "500ms/s" : "100/1m" }, { name: "number.burst", label: "Burst", hint: timed ? "30s" : "50" }],
-    window: [size, { name: "number.period", label: "Period", hint: "1h" }],
+    bucket: [
+      { name: "number.rate", label: "Rate", hint: timed ? "such as 500ms/s" : "such as 100/1m" },
+      { name: "number.burst", label: "Burst", hint: timed ? "such as 30s" : "such as 50" },
+    ],
+    window: [size, { name: "number.period", label: "Period", hint: "such as 1h" }],
   }[limit.shape] ?? [size];
   const text = `The limit allows ${limit.rule}. A number left blank stays as the policy has it.`;
   return propose({ title: `Override ${limit.name}`, text, verb: "Save", path: "overrides", fields: [...numbers, ENDS, REASON] }, limit, caller);
