@@ -20,6 +20,9 @@ type batch struct {
 	lane   *lane
 	chores []op
 	calls  []*call
+	// receipt is set for a lone caller, and unheard is its request if that may have run unanswered.
+	receipt receipt
+	unheard []op
 
 	encoder encoder
 	scripts []script
@@ -86,7 +89,7 @@ func (b *batch) split() {
 		for m < len(calls) && calls[m].ops[0].tag == tag {
 			m++
 		}
-		b.scripts = append(b.scripts, script{chores: chores[:n], calls: calls[:m]})
+		b.scripts = append(b.scripts, script{chores: chores[:n], calls: calls[:m], receipt: b.receipt})
 		chores, calls = chores[n:], calls[m:]
 	}
 }
@@ -98,7 +101,11 @@ func (b *batch) receive(sent, received time.Duration) {
 	var heard, migrating bool
 	for i := range b.scripts {
 		s := &b.scripts[i]
-		now, err := s.decode()
+		var now meter.Instant
+		reply, err := s.Text()
+		if err == nil {
+			now, err = decode(reply, s.calls)
+		}
 		if now != 0 {
 			l.skew.Store(int64(now) - received.Microseconds())
 			l.loaded.Store(true)
@@ -137,15 +144,19 @@ func (b *batch) receive(sent, received time.Duration) {
 // answer wakes the callers, and gives back what was taken for one that has left.
 func (b *batch) answer(s *script) {
 	for _, c := range s.calls {
-		if c.finish(true) {
-			continue
-		}
-		for _, o := range c.ops {
-			if o.taken {
-				b.again.chores = append(b.again.chores, o.undo())
-			}
+		if !c.finish(true) {
+			b.again.chores = appendRefunds(b.again.chores, c.ops)
 		}
 	}
+}
+
+func appendRefunds(chores, answered []op) []op {
+	for _, o := range answered {
+		if o.taken {
+			chores = append(chores, o.undo())
+		}
+	}
+	return chores
 }
 
 // fail turns the callers away. If the script may have run, only the release of a
@@ -161,6 +172,9 @@ func (b *batch) fail(s *script, mayHaveRun bool) {
 			if mayHaveRun && o.rule.Shape == meter.Concurrency && o.mark != 0 {
 				b.again.chores = append(b.again.chores, o.undo())
 			}
+		}
+		if mayHaveRun && s.receipt.serial != "" {
+			b.unheard = slices.Clone(c.ops)
 		}
 		c.finish(false)
 	}

@@ -83,24 +83,28 @@ local function unusual()
   return lib
 end
 
-local BUCKET, CONCURRENCY = 1, 3 -- 2 is a window
+local BUCKET, WINDOW, CONCURRENCY = 1, 2, 3
 local TAKE, SHADOW, LOOK, SETTLE, RENEW = 1, 2, 3, 4, 5
--- taken, units, part, at, level, count, per, and the second in which the key expires
-local STATE, STATE_SIZE = '<BI7I7I7HI7I7I6', 44
+-- A state is a flag, units, at, count, part, level, per, and the second in which
+-- the key expires. The flag is for the reply: 0 not taken, 1 taken, and 2 taken
+-- with nothing after at.
+local STATE, STATE_SIZE = '<BI7I7I7I7HI7I6', 44
 local MAX_OWED, MAX_EXPIRY = 4e15, 9e12
 
 local call, encode, decode = redis.call, struct.pack, struct.unpack
-local keys, input, lib = KEYS, ARGV[1], nil
+local keys, input, serial, lib = KEYS, ARGV[1], ARGV[2], nil
+local counters = serial and #keys - 1 or #keys -- a receipt's key comes last
 local time = call('TIME')
 local now = time[1] * 1e6 + time[2]
 local from, till, lease, pos = decode('<dddd', input)
 local untimely = now < from or now > till
 
 -- values holds each key as the batch has left it so far: a packed state, or a
--- number of leases. A state is written at the end if it has an entry in expiries:
--- its new expiry, or true to keep the one it has, which costs a third as much.
-local values, expiries = call('MGET', unpack(keys)), {}
-local reply, replies = { encode('<I7B', now, untimely and 1 or 0), false }, 1
+-- number of leases, or nil if it must be read again. A state is written at the
+-- end if it has an entry in expiries: its new expiry, or true to keep the one it
+-- has, which costs a third as much.
+local values, expiries = call('MGET', unpack(keys, 1, counters)), {}
+local reply, replies = { encode('<BI7', untimely and 1 or 0, now), false }, 1
 
 -- The operations of one request are applied as if it will be admitted. If one
 -- of them blocks, the earlier ones are undone and all are read again, unspent.
@@ -108,8 +112,9 @@ local start, repliesBefore, admit, undo, undoCount, holds, holdCount = pos, 1, n
 local rule, shape, size, count, per, step, top, period, levels, ends
 local last = #input
 while pos <= last do
-  local kind, more, k, r, amount, mark
-  kind, more, k, r, amount, mark, pos = decode('<BBHI4dd', input, pos)
+  -- An operation on several keys, from first to final, is a request for each.
+  local kind, more, first, final, r, amount, mark
+  kind, more, first, final, r, amount, mark, pos = decode('<BBHHI4dd', input, pos)
   if r ~= rule then
     local grain, boundaries
     rule, shape, size, count, per, step, top, period, grain, boundaries, r = r, decode('<BdddddddH', input, r)
@@ -120,122 +125,139 @@ while pos <= last do
     end
   end
 
-  local spend, value, write = admit and kind <= SHADOW, values[k], expiries[k]
-  local taken, changed, answer = false, false, nil
-  if untimely and kind ~= SETTLE then -- skipped
-  elseif shape == CONCURRENCY then
-    -- Leases are members of a sorted set, scored by the millisecond in which they lapse.
-    if kind == SETTLE then
-      call('ZREM', keys[k], encode('<d', mark))
-      value = false
-    elseif kind == RENEW then
-      value, taken = false, true
-    else
-      if not value then
-        call('ZREMRANGEBYSCORE', keys[k], '-inf', math.floor(now / 1e3))
-        value = call('ZCARD', keys[k])
+  local alone = shape == WINDOW and kind == TAKE and admit and more + undoCount == 0
+  for k = first, final do repeat -- once, so that break leads to the next key
+    -- A request that only fits into a running window moves its units and nothing
+    -- else, and is never undone. Writing just those halves what it costs.
+    if alone and values[k] and not expiries[k] and #values[k] == STATE_SIZE then
+      local units, at, keptCount = decode('<xI7I7I7', values[k])
+      if keptCount == count and now < at and units + amount <= size then
+        local head = encode('<BI7I7', 2, units + amount, at)
+        call('SETRANGE', keys[k], '0', head)
+        replies = replies + 1
+        values[k], reply[replies], start, repliesBefore = nil, head, pos, replies
+        break
       end
-      if spend and value + amount <= size then value, taken = value + amount, true end
-      answer = encode(STATE, taken and 1 or 0, value, 0, 0, 0, 0, 0, 0)
-    end
-    if taken and mark > 0 then
-      holds = holds or {}
-      holds[holdCount + 1], holds[holdCount + 2], holds[holdCount + 3] = keys[k], mark, period > 0 and period or lease
-      holdCount = holdCount + 3
-    end
-    changed = true
-  else
-    local bucket = shape == BUCKET
-    local _, units, part, at, level, keptCount, keptPer, expiry
-    if value and #value == STATE_SIZE then
-      _, units, part, at, level, keptCount, keptPer, expiry = decode(STATE, value)
-    else
-      units, part, at, level, keptCount, keptPer, expiry = 0, 0, bucket and now or 0, 0, count, per, 0
     end
 
-    -- Adopt. An untimely settlement knows no calendar, and leaves a running window to the next call.
-    if level + levels > 0 then level, changed = math.min(level, levels), true end
-    if (keptCount ~= count or keptPer ~= per) and (bucket or ends or now >= at) then
-      if bucket then
-        lib = lib or unusual()
-        units, part, at = lib.adopt(units, part, at, now, keptCount, keptPer, per)
-      elseif now < at then
-        at = math.min(at, ends)
-      end
-      keptCount, changed = count, true
-    end
-
-    -- Advance.
-    if not bucket then
-      if now >= at then units, at = 0, 0 end
-    elseif now > at then
-      local repaid = (now - at) * count
-      if levels == 0 and repaid < 2 ^ 52 then
-        local rest = (part - repaid) % per
-        units, part = units + (part - repaid - rest) / per, rest
-        if units < 0 then units, part = 0, 0 end
+    local spend, value, write = admit and kind <= SHADOW, values[k], expiries[k]
+    local taken, changed, answer = false, false, nil
+    if untimely and kind ~= SETTLE then -- skipped
+    elseif shape == CONCURRENCY then
+      -- Leases are members of a sorted set, scored by the millisecond in which they lapse.
+      if kind == SETTLE then
+        call('ZREM', keys[k], encode('<d', mark))
+        value = false
+      elseif kind == RENEW then
+        value, taken = false, true
       else
-        lib = lib or unusual()
-        units, part, level = lib.advance(units, part, at, level, now, size, count, per, step, top, levels)
+        if not value then
+          call('ZREMRANGEBYSCORE', keys[k], '-inf', math.floor(now / 1e3))
+          value = call('ZCARD', keys[k])
+        end
+        if spend and value + amount <= size then value, taken = value + amount, true end
+        answer = encode(STATE, taken and 1 or 0, value, 0, 0, 0, 0, 0, 0)
       end
-      at = now
-    end
-
-    -- Take, or Adjust.
-    if spend then
-      if units + amount + (part > 0 and 1 or 0) <= size then
-        units, taken, changed = units + amount, true, true
-        if at == 0 then at = ends end
+      if taken and mark > 0 then
+        holds = holds or {}
+        holds[holdCount + 1], holds[holdCount + 2], holds[holdCount + 3] = keys[k], mark, period > 0 and period or lease
+        holdCount = holdCount + 3
       end
-    elseif kind == SETTLE and (bucket or now < mark and at <= mark) then
-      units, changed = units + amount, true
-      if units < 0 then units, part = 0, 0 elseif units >= MAX_OWED then units, part = MAX_OWED, 0 end
-      if at == 0 then at = mark end
-    end
-
-    if changed then
-      -- The time to repay is rounded, so a little is added. A grown rate takes a second a level to come down.
-      local idle = (bucket and at + (units + part / per) * per / count * (1 + 1e-12) + 2 or at > now and at or now) / 1e6 + levels
-      if idle < expiry then
-        write = write or true
+      changed = true
+    else
+      local bucket = shape == BUCKET
+      local _, units, part, at, level, keptCount, keptPer, expiry
+      if value == nil then value = call('MGET', keys[k])[1] end
+      if value and #value == STATE_SIZE then
+        _, units, at, keptCount, part, level, keptPer, expiry = decode(STATE, value)
       else
-        -- A caller who is back for more gets some slack, so that its next calls can keep the expiry.
-        if bucket and expiry > 0 then idle = idle + 1 + (idle - now / 1e6) / 8 end
-        expiry = idle < MAX_EXPIRY and idle - idle % 1 + 1 or MAX_EXPIRY
-        write = expiry
+        units, part, at, level, keptCount, keptPer, expiry = 0, 0, bucket and now or 0, 0, count, per, 0
       end
-    end
-    value = encode(STATE, taken and 1 or 0, units, part, at, level, keptCount, per, expiry)
-    answer = value
-  end
 
-  if spend and not taken and kind == TAKE and more + undoCount > 0 then
-    for i = 1, undoCount, 3 do
-      values[undo[i]], expiries[undo[i]] = undo[i + 1], undo[i + 2]
-    end
-    pos, replies, holdCount, admit = start, repliesBefore, 0, false
-  else
-    if more == 1 then
-      undo = undo or {}
-      undo[undoCount + 1], undo[undoCount + 2], undo[undoCount + 3], undoCount = k, values[k], expiries[k], undoCount + 3
-    end
-    if changed and kind ~= LOOK then values[k], expiries[k] = value, write end
-    if answer and kind < SETTLE then
-      replies = replies + 1
-      reply[replies] = answer
-    end
-    if more == 0 then
-      for i = 1, holdCount, 3 do
-        local lapse = math.floor((now + holds[i + 2]) / 1e3) + 1
-        call('ZADD', holds[i], lapse, encode('<d', holds[i + 1]))
-        if call('PEXPIREAT', holds[i], lapse, 'GT') == 0 then call('PEXPIREAT', holds[i], lapse, 'NX') end
+      -- Adopt. An untimely settlement knows no calendar, and leaves a running window to the next call.
+      if level + levels > 0 then level, changed = math.min(level, levels), true end
+      if (keptCount ~= count or keptPer ~= per) and (bucket or ends or now >= at) then
+        if bucket then
+          lib = lib or unusual()
+          units, part, at = lib.adopt(units, part, at, now, keptCount, keptPer, per)
+        elseif now < at then
+          at = math.min(at, ends)
+        end
+        keptCount, changed = count, true
       end
-      start, repliesBefore, admit, undoCount, holdCount = pos, replies, not untimely, 0, 0
+
+      -- Advance.
+      if not bucket then
+        if now >= at then units, at = 0, 0 end
+      elseif now > at then
+        local repaid = (now - at) * count
+        if levels == 0 and repaid < 2 ^ 52 then
+          local rest = (part - repaid) % per
+          units, part = units + (part - repaid - rest) / per, rest
+          if units < 0 then units, part = 0, 0 end
+        else
+          lib = lib or unusual()
+          units, part, level = lib.advance(units, part, at, level, now, size, count, per, step, top, levels)
+        end
+        at = now
+      end
+
+      -- Take, or Adjust.
+      if spend then
+        if units + amount + (part > 0 and 1 or 0) <= size then
+          units, taken, changed = units + amount, true, true
+          if at == 0 then at = ends end
+        end
+      elseif kind == SETTLE and (bucket or now < mark and at <= mark) then
+        units, changed = units + amount, true
+        if units < 0 then units, part = 0, 0 elseif units >= MAX_OWED then units, part = MAX_OWED, 0 end
+        if at == 0 then at = mark end
+      end
+
+      if changed then
+        -- The time to repay is rounded, so a little is added. A grown rate takes a second a level to come down.
+        local idle = (bucket and at + (units + part / per) * per / count * (1 + 1e-12) + 2 or at > now and at or now) / 1e6 + levels
+        if idle < expiry then
+          write = write or true
+        else
+          -- A caller who is back for more gets some slack, so that its next calls can keep the expiry.
+          if bucket and expiry > 0 then idle = idle + 1 + (idle - now / 1e6) / 8 end
+          expiry = idle < MAX_EXPIRY and idle - idle % 1 + 1 or MAX_EXPIRY
+          write = expiry
+        end
+      end
+      value = encode(STATE, taken and 1 or 0, units, at, keptCount, part, level, per, expiry)
+      answer = value
     end
-  end
+
+    if spend and not taken and kind == TAKE and more + undoCount > 0 then
+      for i = 1, undoCount, 3 do
+        values[undo[i]], expiries[undo[i]] = undo[i + 1], undo[i + 2]
+      end
+      pos, replies, holdCount, admit = start, repliesBefore, 0, false
+    else
+      if more == 1 then
+        undo = undo or {}
+        undo[undoCount + 1], undo[undoCount + 2], undo[undoCount + 3], undoCount = k, values[k], expiries[k], undoCount + 3
+      end
+      if changed and kind ~= LOOK then values[k], expiries[k] = value, write end
+      if answer and kind < SETTLE then
+        replies = replies + 1
+        reply[replies] = answer
+      end
+      if more == 0 then
+        for i = 1, holdCount, 3 do
+          local lapse = math.floor((now + holds[i + 2]) / 1e3) + 1
+          call('ZADD', holds[i], lapse, encode('<d', holds[i + 1]))
+          if call('PEXPIREAT', holds[i], lapse, 'GT') == 0 then call('PEXPIREAT', holds[i], lapse, 'NX') end
+        end
+        start, repliesBefore, admit, undoCount, holdCount = pos, replies, not untimely, 0, 0
+      end
+    end
+  until true end
 end
 
-for k = 1, #keys do
+for k = 1, counters do
   local expiry = expiries[k]
   if expiry == true then
     call('SETRANGE', keys[k], '0', values[k])
@@ -243,4 +265,6 @@ for k = 1, #keys do
     call('SET', keys[k], values[k], 'EXAT', string.format('%d', expiry))
   end
 end
-return table.concat(reply, '', 1, replies)
+reply = table.concat(reply, '', 1, replies)
+if serial then call('SET', keys[#keys], serial .. reply, 'EX', '60') end
+return reply

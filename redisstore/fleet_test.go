@@ -186,12 +186,12 @@ func TestKeysExpireAndHoldOnlyDigests(t *testing.T) {
 	// The digest is part of the stored format: to change it is to forget every balance.
 	server.AwaitReply("3", "exists", "shop:1:nodes", "shop:1:marker", "shop:1:DIAA8zKXHFlaHhLVQpw4")
 	names := server.Client.Keys(t.Context(), "*").Val()
-	if len(names) != 5 {
-		t.Errorf("the keys are %q, want five", names)
+	if len(names) != 6 {
+		t.Errorf("the keys are %q, want six", names)
 	}
 	for _, name := range names {
 		dump, life := server.Client.Dump(t.Context(), name).Val(), server.Client.PTTL(t.Context(), name).Val()
-		if !regexp.MustCompile(`^shop:1:(nodes|marker|[\w-]{20})$`).MatchString(name) || regexp.MustCompile("secret|calls").MatchString(dump) || life <= 0 {
+		if !regexp.MustCompile(`^shop:1:(nodes|marker|receipt:\w+|[\w-]{20})$`).MatchString(name) || regexp.MustCompile("secret|calls").MatchString(dump) || life <= 0 {
 			t.Errorf("%s holds %q for %v", name, dump, life)
 		}
 	}

@@ -55,5 +55,10 @@ func (l layout) appendName(b []byte, k key) []byte {
 	return base64.RawURLEncoding.AppendEncode(b, k.digest[:])
 }
 
+// receipt names the copy of the last reply to a node's lone caller.
+func (l layout) receipt(tag uint16, node int64) string {
+	return string(strconv.AppendInt(append(l.appendStem(make([]byte, 0, 64), tag), "receipt:"...), node, 16))
+}
+
 // marker names the value by which a node tells that a shard has lost its data.
 func (l layout) marker(tag uint16) string { return string(l.appendStem(nil, tag)) + "marker" }

@@ -1,12 +1,10 @@
 package redisstore
 
 import (
-	"context"
 	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 )
 
 const (
@@ -40,8 +38,9 @@ type lane struct {
 	loaded atomic.Bool
 	// nodes is how many nodes were last seen on the shard.
 	nodes atomic.Int64
-	// alone is the batch of a caller who finds the lane idle.
-	alone *batch
+	// alone is the batch of a caller who finds the lane idle, and serial counts such callers.
+	alone  *batch
+	serial uint64
 	// poke brings the next heartbeat forward.
 	poke chan struct{}
 
@@ -69,7 +68,7 @@ func (l *lane) decide(ops []op) bool {
 		l.mu.Unlock()
 		calls.Put(c)
 		return false
-	case l.flying+len(l.calls)+len(l.chores) == 0 && !slices.ContainsFunc(ops, holds):
+	case l.flying+len(l.calls)+len(l.chores) == 0:
 		l.flying++
 		l.mu.Unlock()
 		wait = l.sendAlone(c, wait)
@@ -86,25 +85,6 @@ func (l *lane) decide(ops []op) bool {
 		l.strike(errTimeout)
 	}
 	return answered
-}
-
-// holds reports whether an operation takes more than one unit, and so is worth a late reply's refund.
-func holds(o op) bool { return o.amount > 1 }
-
-// sendAlone makes the round trip of an idle lane in the caller's goroutine, which
-// saves waking a flusher and being woken by it. The price is that nobody is left
-// to hear a late reply, so it counts as lost. It returns what is left of wait.
-func (l *lane) sendAlone(c *call, wait time.Duration) time.Duration {
-	deadline := time.Now().Add(wait)
-	ctx, cancel := context.WithDeadline(context.Background(), deadline)
-	defer cancel()
-	b := l.alone
-	b.chores, b.calls = b.chores[:0], append(b.calls[:0], c)
-	b.send(ctx, wait)
-	if l.land(b, false) {
-		l.work.Broadcast()
-	}
-	return time.Until(deadline)
 }
 
 // post queues a chore. A settlement outlasts an outage, and a renewal does not need to.

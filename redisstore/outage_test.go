@@ -77,29 +77,74 @@ func TestABatchThatArrivesLateSettlesButDoesNotAdmit(t *testing.T) {
 	}
 }
 
+// admitAlone decides a request once the node is idle, so that the caller makes the round trip itself.
+func (n *node) admitAlone(t *testing.T, request ...counter.Charge) []counter.Charge {
+	l := n.lane(n.layout.key(&request[0]).tag)
+	testbed.Eventually(t, "an idle node", func() bool {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		return l.flying+len(l.calls)+len(l.chores) == 0 && !l.downLocked()
+	})
+	return ct.AdmitAll(n, request...)
+}
+
+// admitInBatch decides a request as if another were under way, so that a flusher makes the round trip.
+func (n *node) admitInBatch(_ *testing.T, request ...counter.Charge) []counter.Charge {
+	l := n.lane(n.layout.key(&request[0]).tag)
+	l.mu.Lock()
+	l.flying++
+	l.mu.Unlock()
+	defer l.work.Broadcast()
+	defer l.land(new(batch), false)
+	return ct.AdmitAll(n, request...)
+}
+
 func TestALateReplyLeaksNothing(t *testing.T) {
 	t.Parallel()
+	for name, admit := range map[string]func(*node, *testing.T, ...counter.Charge) []counter.Charge{
+		"alone": (*node).admitAlone, "in a batch": (*node).admitInBatch,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			server := testbed.StartRedis(t)
+			network, p := startRelay(t, server.Addr), settings(server.URL)
+			witness := start(t, p)
+			p.Counters.URL, p.Counters.Timeout = "redis://"+network.addr, 300*time.Millisecond
+			s := start(t, p)
+			request := []counter.Charge{
+				hourly(1000, 1), ct.Charge(ct.Limit(ct.Window(9, time.Hour)), "", 1), ct.Charge(ct.Limit(ct.Concurrency(1)), "", 1),
+			}
+			// A try in which the call was never sent, for want of a connection, shows nothing.
+			testbed.Eventually(t, "a call that ran after all", func() bool {
+				awaitBalance(t, s, request[0], 1000)
+				network.delay.Lock()
+				defer network.delay.Unlock()
+				if got := admit(s, t, request...); got[0].Verdict != meter.Unknown || got[0].Taken {
+					t.Fatalf("got %+v with no reply", got[0])
+				}
+				return balance(witness, request[0]).Remaining == 999
+			})
+			for _, c := range request {
+				awaitBalance(t, witness, c, c.Rule.Size)
+			}
+		})
+	}
+}
+
+func TestACallThatNeverRanIsGivenNothingBack(t *testing.T) {
+	t.Parallel()
 	server := testbed.StartRedis(t)
-	network, p := startRelay(t, server.Addr), settings(server.URL)
-	witness := start(t, p)
-	p.Counters.URL, p.Counters.Timeout = "redis://"+network.addr, 300*time.Millisecond
-	s := start(t, p)
-	request := []counter.Charge{
-		hourly(1000, 400), ct.Charge(ct.Limit(ct.Window(9, time.Hour)), "", 1), ct.Charge(ct.Limit(ct.Concurrency(1)), "", 1),
+	p := settings(server.URL)
+	p.Counters.Timeout = 300 * time.Millisecond
+	s, c := start(t, p), hourly(1000, 100)
+	left := counted(t, s, c).Remaining
+	server.Do("client", "pause", 60_000, "write") // the last call's receipt can still be read
+	if got := s.admitAlone(t, c)[0]; got.Verdict != meter.Unknown {
+		t.Fatalf("got %+v from a server that is paused", got.Outcome)
 	}
-	// A try in which the call was never sent, for want of a connection, shows nothing.
-	testbed.Eventually(t, "a call that ran after all", func() bool {
-		awaitBalance(t, s, request[0], 1000)
-		network.delay.Lock()
-		defer network.delay.Unlock()
-		if got := ct.AdmitAll(s, request...); got[0].Verdict != meter.Unknown || got[0].Taken {
-			t.Fatalf("got %+v with no reply", got[0])
-		}
-		return balance(witness, request[0]).Remaining == 600
-	})
-	for _, c := range request {
-		awaitBalance(t, witness, c, c.Rule.Size)
-	}
+	server.Do("client", "unpause")
+	c.Amount = 0
+	testbed.Eventually(t, "the same balance", func() bool { return s.admitAlone(t, c)[0].Remaining == left })
 }
 
 func TestALostReplyIsNeverChargedTwice(t *testing.T) {
@@ -122,12 +167,15 @@ func TestALostReplyIsNeverChargedTwice(t *testing.T) {
 			name := s.layout.appendName(nil, s.layout.key(&tokens))
 			held := counted(t, s, tokens)
 
-			network.lose.Store(&name)
-			if got := ct.AdmitAll(s, tokens, slot); got[0].Verdict != meter.Unknown || got[1].Taken {
-				t.Fatalf("got %+v with no reply", got)
+			// A batch's holds stand, and a lone caller's come back.
+			for _, admit := range []func(*testing.T, ...counter.Charge) []counter.Charge{s.admitInBatch, s.admitAlone} {
+				network.lose.Store(&name)
+				if got := admit(t, tokens, slot); got[0].Verdict != meter.Unknown || got[1].Taken {
+					t.Fatalf("got %+v with no reply", got)
+				}
+				awaitBalance(t, s, slot, 1)
+				awaitBalance(t, s, tokens, 800)
 			}
-			awaitBalance(t, s, slot, 1)
-			awaitBalance(t, s, tokens, 800)
 
 			network.lose.Store(&name)
 			ct.Settle(s, held, -30)

@@ -62,6 +62,8 @@ type script struct {
 	*redis.Cmd
 	chores []op
 	calls  []*call
+	// receipt, if it has a serial, is where the script leaves a copy of its reply.
+	receipt receipt
 }
 
 // NoRetry keeps the client from sending the script again when its reply is lost.
@@ -81,6 +83,9 @@ type encoder struct {
 	// names has the names of the keys, and ends says where each stops.
 	names []byte
 	ends  []int
+	// run is the last operation, if it was a whole request, and final is the place of its last key.
+	run   *op
+	final uint16
 }
 
 func newEncoder(l layout, lease time.Duration) encoder {
@@ -92,7 +97,7 @@ func newEncoder(l layout, lease time.Duration) encoder {
 func (e *encoder) encode(s *script, verb, body any, from, till meter.Instant) {
 	clear(e.places)
 	clear(e.offsets)
-	e.from, e.till = from, till
+	e.from, e.till, e.run = from, till, nil
 	e.head, e.names, e.ops, e.ends = appendNumbers(e.head[:0], 0, 0, 0, 0), e.names[:0], e.ops[:0], e.ends[:0]
 	for i := range s.chores {
 		e.add(&s.chores[i], false)
@@ -101,19 +106,32 @@ func (e *encoder) encode(s *script, verb, body any, from, till meter.Instant) {
 		for i := range c.ops {
 			e.add(&c.ops[i], i+1 < len(c.ops))
 		}
+		if e.run = nil; len(c.ops) == 1 {
+			e.run = &c.ops[0]
+		}
 	}
 	appendNumbers(e.head[:0], int64(from), int64(e.till), e.lease.Microseconds(), int64(len(e.head)+1)) // in place of the zeros
 
 	text, start := string(e.names)+string(e.head)+string(e.ops), 0
-	args := append(make([]any, 0, len(e.ends)+4), verb, body, len(e.ends))
+	args := append(make([]any, 0, len(e.ends)+6), verb, body, len(e.ends))
 	for _, end := range e.ends {
 		args, start = append(args, text[start:end]), end
 	}
-	s.Cmd = redis.NewCmd(context.Background(), append(args, text[start:])...)
+	if s.receipt.serial == "" {
+		args = append(args, text[start:])
+	} else {
+		args = append(args, s.receipt.name, text[start:], s.receipt.serial)
+		args[2] = len(e.ends) + 1
+	}
+	s.Cmd = redis.NewCmd(context.Background(), args...)
 	s.SetFirstKeyPos(3)
 }
 
+// opSize is the bytes of an operation: kind, more, first key, final key, rule, amount and mark.
+const opSize = 1 + 1 + 2 + 2 + 4 + 8 + 8
+
 // add appends an operation. more says that the next one belongs to the same request.
+// Requests that differ only in their one key, and whose keys follow one another, share an operation.
 func (e *encoder) add(o *op, more bool) {
 	place := e.places[o.key]
 	if place == 0 {
@@ -121,6 +139,12 @@ func (e *encoder) add(o *op, more bool) {
 		e.ends = append(e.ends, len(e.names))
 		place = uint16(len(e.ends))
 		e.places[o.key] = place
+	}
+	run, follows := e.run, place == e.final+1
+	if e.run, e.final = nil, place; run != nil && follows && !more &&
+		run.kind == o.kind && run.rule == o.rule && run.amount == o.amount && run.mark == o.mark {
+		binary.LittleEndian.PutUint16(e.ops[len(e.ops)-opSize+4:], place)
+		return
 	}
 	offset := e.offsets[o.rule]
 	if offset == 0 {
@@ -133,6 +157,7 @@ func (e *encoder) add(o *op, more bool) {
 		next = 1
 	}
 	e.ops = binary.LittleEndian.AppendUint16(append(e.ops, byte(o.kind), next), place)
+	e.ops = binary.LittleEndian.AppendUint16(e.ops, place)
 	e.ops = appendNumbers(binary.LittleEndian.AppendUint32(e.ops, offset), o.amount, o.mark)
 }
 
@@ -175,38 +200,45 @@ func windowMark(r *meter.Rule) int64 {
 	return int64(binary.LittleEndian.Uint64(sum[:]) >> 11)
 }
 
-var errUntimely = errors.New("the store's clock was not where this node expected it")
+var (
+	errUntimely = errors.New("the store's clock was not where this node expected it")
+	errGarbled  = errors.New("the reply is not one that the script gives")
+)
 
-// decode reads the answers into the calls, and returns the store's time. After
+// decode reads a reply's answers into the calls, and returns the store's time. After
 // errUntimely the settlements were applied, and nothing else was.
-func (s *script) decode() (meter.Instant, error) {
-	const head, answer = 7 + 1, 44
-	reply, err := s.Text()
-	if err != nil {
-		return 0, err
+func decode(reply string, calls []*call) (meter.Instant, error) {
+	// An answer is a state, as the script lays it out, or only its head.
+	const header, head, whole, headOnly = 8, 15, 44, 2
+	if len(reply) < header {
+		return 0, errGarbled
 	}
-	size := head
-	for _, c := range s.calls {
-		size += answer * len(c.ops)
+	now, rest := meter.Instant(field(reply, 1, 7)), reply[header:]
+	if reply[0] == 1 {
+		return now, errUntimely
 	}
-	if len(reply) == head && reply[7] == 1 {
-		return meter.Instant(field(reply, 7)), errUntimely
-	} else if len(reply) != size {
-		return 0, errors.New("the reply is not one that the script gives")
-	}
-	now, rest := meter.Instant(field(reply, 7)), reply[head:]
-	for _, c := range s.calls {
+	for _, c := range calls {
 		for i := range c.ops {
+			size, part, level := head, int64(0), int64(0)
+			switch {
+			case len(rest) >= head && rest[0] == headOnly:
+			case len(rest) >= whole:
+				size, part, level = whole, field(rest, 22, 7), field(rest, 29, 2)
+			default:
+				return 0, errGarbled
+			}
 			o := &c.ops[i]
-			o.now, o.taken = now, rest[0] == 1
-			o.state = o.rule.Owing(field(rest[1:], 7), field(rest[8:], 7), meter.Instant(field(rest[15:], 7)), field(rest[22:], 2))
-			rest = rest[answer:]
+			o.now, o.taken = now, rest[0] != 0
+			o.state, rest = o.rule.Owing(field(rest, 1, 7), part, meter.Instant(field(rest, 8, 7)), level), rest[size:]
 		}
+	}
+	if rest != "" {
+		return 0, errGarbled
 	}
 	return now, nil
 }
 
-// field reads an unsigned number of size bytes from the head of s, which has at least eight.
-func field(s string, size int) int64 {
-	return int64(binary.LittleEndian.Uint64([]byte(s[:8])) & (1<<(8*size) - 1))
+// field reads the unsigned number in s[at:at+size], which ends eight bytes or more into s.
+func field(s string, at, size int) int64 {
+	return int64(binary.LittleEndian.Uint64([]byte(s[at+size-8:at+size])) >> (64 - 8*size))
 }
