@@ -180,3 +180,22 @@ func TestTheDemosDashboardNamesItsNoisyTenant(t *testing.T) {
 	})
 	demo.Stop()
 }
+
+func TestTheDecisionServiceIsCountedToo(t *testing.T) {
+	t.Parallel()
+	w := testbed.Serve(t, `
+admin: {listen: 127.0.0.1:0}
+decide: {listen: 127.0.0.1:0, forward_auth: true}
+trusted_proxies: [127.0.0.1/32]
+limits: {calls: {per: [ip], window: {limit: 1, period: 1h}, on_failure: open}}
+routes: [{match: /, limits: [calls]}]`)
+	for range 3 {
+		observeGet(t, w.Listener("decide")+"/auth", "X-Forwarded-Method", "GET", "X-Forwarded-Host", "example.com", "X-Forwarded-Uri", "/", "X-Forwarded-For", "192.0.2.1")
+	}
+	_, metrics := observeGet(t, w.AdminURL+"/metrics")
+	for _, want := range []string{`weir_requests_total{outcome="rate_limited"} 2`, `weir_decisions_total{limit="calls",outcome="admitted"} 1`} {
+		if !strings.Contains(metrics, want+"\n") {
+			t.Errorf("no %s in\n%s", want, regexp.MustCompile(`(?m)^weir_.* [1-9]$`).FindAllString(metrics, -1))
+		}
+	}
+}

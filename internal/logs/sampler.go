@@ -10,7 +10,8 @@ import (
 
 const (
 	// Burst is how many lines of one kind are written in a Period.
-	Burst  = 10
+	Burst = 10
+	// Period begins with the first line after the last one ended.
 	Period = 10 * time.Second
 	// mostKinds caps the table. Kinds beyond it share one allowance.
 	mostKinds = 256
