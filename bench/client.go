@@ -138,7 +138,7 @@ func clientOverhead(r *run) {
 	for _, c := range []struct {
 		title   string
 		headers []string
-		// A POST whose reply has no declared length gets a timed look.
+		// chunked makes it a POST whose reply declares no length.
 		chunked bool
 	}{
 		{"no limit headers", nil, false},
@@ -148,8 +148,9 @@ func clientOverhead(r *run) {
 		{"chunked, in reply to a POST", nil, true},
 	} {
 		method, length := http.MethodGet, int64(len(text))
+		var body io.Reader
 		if c.chunked {
-			method, length = http.MethodPost, -1
+			method, length, body = http.MethodPost, -1, strings.NewReader(text)
 		}
 		header := http.Header{"Content-Type": {"application/json"}, "Content-Length": {strconv.Itoa(len(text))}, "Date": {time.Now().UTC().Format(http.TimeFormat)}}
 		for pair := range slices.Chunk(c.headers, 2) {
@@ -158,7 +159,7 @@ func clientOverhead(r *run) {
 		bare := transportFunc(func(*http.Request) (*http.Response, error) {
 			return &http.Response{StatusCode: http.StatusOK, Header: header, ContentLength: length, Body: io.NopCloser(strings.NewReader(text))}, nil
 		})
-		req, _ := http.NewRequest(method, "http://api.example.com/v1/items/17", nil)
+		req, _ := http.NewRequest(method, "http://api.example.com/v1/items/17", body)
 		req.Header.Set("Authorization", "Bearer 0123456789abcdef0123456789abcdef")
 		calls := func(name string, transport http.RoundTripper) contender {
 			return contender{name: name, measure: func() float64 {

@@ -176,6 +176,9 @@ func anthropic(unit string, s shape) family {
 // shopifyDrain is the time in which a Shopify REST bucket of any size empties.
 const shopifyDrain = 20 * time.Second
 
+// graphQLFields are those that a GraphQL call can begin with.
+var graphQLFields = []string{`"query"`, `"operationName"`, `"variables"`, `"extensions"`}
+
 // Where callers are named. Cookie counts only if none of these is present.
 var (
 	credentialHeaders = []string{"Authorization", "X-Api-Key", "Api-Key", "X-Goog-Api-Key", "X-Shopify-Access-Token", "Private-Token", "X-Auth-Token"}

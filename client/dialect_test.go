@@ -239,9 +239,6 @@ func TestLookingIntoABodyIsBoundedAndHoldsUpNoStream(t *testing.T) {
 				}()
 				resp, start := canned(c.status, c.headers, ""), time.Now()
 				resp.Body, resp.ContentLength, resp.Request = r, -1, request("POST", c.path, "")
-				if c.path == "/pods" {
-					resp.Request.Method = http.MethodGet
-				}
 				if f := Inspect(resp); (f != nil) != c.refused || time.Since(start) != c.delay {
 					t.Errorf("got %v after %v", f, time.Since(start))
 				}
@@ -284,14 +281,14 @@ func FuzzAnswer(f *testing.F) {
 	})
 }
 
-func TestAThrottleInsideTheReplyToAPostIsSeenWhateverItsLength(t *testing.T) {
+func TestAThrottleInsideAGraphQLReplyIsSeenWhateverItsPathAndLength(t *testing.T) {
 	body := `{"errors":[{"message":"` + strings.Repeat("x", 2*smallBody) + `","extensions":{"code":"THROTTLED"}}]}`
 	for _, length := range []int{-1, len(body)} {
 		synctest.Test(t, func(t *testing.T) {
 			resp := canned(200, "", body)
 			resp.ContentLength = int64(length)
 			api := script(resp)
-			if do(t, &Transport{Base: api}, request("POST", "/query", "{}")); len(api.seen) != 2 {
+			if do(t, &Transport{Base: api}, request("POST", "/api", `{"query":"{shop{name}}"}`)); len(api.seen) != 2 {
 				t.Errorf("with a length of %d, %d attempts", length, len(api.seen))
 			}
 		})
@@ -309,8 +306,8 @@ func TestABodyThatStallsNeitherHoldsUpItsHeadNorTimesOutItsAttempt(t *testing.T)
 		{"a small reply that might be a refusal", "GET", 200, len(text), 2, 0, glancePatience},
 		{"a small reply with an attempt timeout", "GET", 200, len(text), 0, 10 * ms, glancePatience},
 		{"an error with an attempt timeout", "GET", 404, len(text), 2, 10 * ms, peekPatience},
-		{"a JSON stream", "POST", 200, -1, 20, 0, 0},
-		{"a JSON stream that has not begun", "POST", 200, -1, 0, 0, glancePatience},
+		{"a GraphQL stream", "POST", 200, -1, 20, 0, 0},
+		{"a GraphQL stream that has not begun", "POST", 200, -1, 0, 0, glancePatience},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -322,7 +319,7 @@ func TestABodyThatStallsNeitherHoldsUpItsHeadNorTimesOutItsAttempt(t *testing.T)
 					resp.ContentLength = int64(c.length)
 					return resp, nil
 				})
-				resp := do(t, &Transport{Base: api, AttemptTimeout: c.timeout}, request(c.method, "/", ""))
+				resp := do(t, &Transport{Base: api, AttemptTimeout: c.timeout}, request(c.method, "/", `{"query":"{a}"}`))
 				if took := time.Since(api.start); took != c.delay || len(api.seen) != 1 {
 					t.Errorf("the head came after %v and %d attempts", took, len(api.seen))
 				}

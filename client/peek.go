@@ -49,7 +49,7 @@ func peek(resp *http.Response, req *http.Request, strict bool) []byte {
 		if b.head, b.err = b.head[:n], err; n < int(resp.ContentLength) {
 			b.fillFor(glancePatience, encoded(resp.Header))
 		}
-	case small, req != nil && req.Method == http.MethodPost && resp.ContentLength <= maxPeek: // GraphQL may be at any path
+	case small, resp.ContentLength <= maxPeek && mayBeGraphQL(req):
 		b = &peeked{rest: resp.Body}
 		b.fillFor(glancePatience, small && encoded(resp.Header))
 	default:
@@ -57,6 +57,24 @@ func peek(resp *http.Response, req *http.Request, strict bool) []byte {
 	}
 	resp.Body = b
 	return decoded(b.head)
+}
+
+// mayBeGraphQL reports a POST whose body begins like a GraphQL call, or cannot be read again to tell.
+func mayBeGraphQL(req *http.Request) bool {
+	switch {
+	case req == nil || req.Method != http.MethodPost || !hasBody(req):
+		return false
+	case req.GetBody == nil || hasSuffixFold(mediaType(req.Header), "/graphql"):
+		return true
+	}
+	body, err := req.GetBody()
+	if err != nil {
+		return true
+	}
+	defer body.Close()
+	start := make([]byte, 32)
+	n, _ := io.ReadFull(body, start)
+	return slices.ContainsFunc(graphQLFields, func(field string) bool { return bytes.Contains(start[:n], []byte(field)) })
 }
 
 func encoded(h http.Header) bool { return first(h, "Content-Encoding") != "" }
