@@ -5,6 +5,7 @@ import "time"
 // A flow is one tenant's calls of one priority.
 type flow struct {
 	key    uint64
+	chain  *flow // in its class's table
 	class  *class
 	weight float64
 	// used is the slot time charged to it, in nanoseconds over its weight, on its class's clock.
@@ -29,7 +30,7 @@ func (f *flow) active() bool { return f.waiting+f.running > 0 }
 
 // A class shares one priority's slots among its flows.
 type class struct {
-	flows map[uint64]*flow
+	flows table
 	// clock is what a flow would have used by now if it had always had its fair share.
 	clock float64
 	// weight is the sum over active flows.
@@ -46,7 +47,7 @@ type class struct {
 }
 
 func (c *class) init() {
-	c.flows = map[uint64]*flow{}
+	c.flows.chains = make([]*flow, minChains)
 	c.due.init()
 	c.parked.init()
 }

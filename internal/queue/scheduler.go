@@ -186,7 +186,7 @@ func (s *scheduler) arrive(now time.Duration, k *call, a *arrival) (started bool
 
 // activate returns the tenant's flow, counted among the active.
 func (s *scheduler) activate(c *class, tenant uint64, weight float64) *flow {
-	f := c.flows[tenant]
+	f := *c.flows.place(tenant)
 	switch {
 	case f == nil:
 		if s.idles < maxIdle {
@@ -195,12 +195,12 @@ func (s *scheduler) activate(c *class, tenant uint64, weight float64) *flow {
 			f = s.idle.first()
 			f.link.unlink()
 			s.idles--
-			delete(f.class.flows, f.key)
+			f.class.flows.remove(f)
 		}
 		*f = flow{key: tenant, class: c, used: c.clock}
 		f.link.of, f.ahead.of, f.bulk.of = f, f, f
 		f.line.init()
-		c.flows[tenant] = f
+		c.flows.add(f)
 	case f.active():
 		c.weight -= f.weight
 	default:

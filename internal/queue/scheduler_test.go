@@ -40,6 +40,21 @@ func TestGreedyTenantsGetEqualSlotTime(t *testing.T) {
 	}
 }
 
+// The limit has to be found first, and with calls of half a second that takes many of them.
+func TestGreedyTenantsGetEqualSlotTimeOnceAutoHasFoundTheLimit(t *testing.T) {
+	for name, slowRoute := range map[string]string{"two routes": "slow", "one route": ""} {
+		simulate(t, name, 3, auto, func(w *world) {
+			w.up = newPool(8)
+			a := w.keep(20, &caller{tenant: 1, length: steady(5 * ms)})
+			b := w.keep(20, &caller{tenant: 2, route: slowRoute, length: steady(500 * ms)})
+			w.run(20 * sec)
+			a.score, b.score = score{}, score{}
+			w.near("the number of calls at the upstream", w.run(20*sec), 8, 0.25)
+			w.near("the ratio of slot times", float64(b.slotTime)/float64(a.slotTime), 1, 0.1)
+		})
+	}
+}
+
 func TestOneSlowCallAtATimeIsStillChargedFor(t *testing.T) {
 	simulate(t, "", 2, 1, func(w *world) {
 		w.up = newPool(1)
@@ -224,12 +239,12 @@ func TestAFloodOfStrangersTakesBoundedMemoryAndStarvesNobody(t *testing.T) {
 			w.Error("a regular tenant was never served")
 		}
 		c := &w.s.classes[interactive]
-		if n, most := len(c.flows), maxIdle+w.s.size+w.s.limit+1; n > most {
+		if n, most := c.flows.count, maxIdle+w.s.size+w.s.limit+1; n > most {
 			w.Errorf("%d flows after %d strangers, want at most %d", n, w.strangers, most)
 		}
 		strangers.stopped, regular.stopped = true, true
 		w.run(2 * sec)
-		if w.s.running+w.s.waiting+w.s.long+len(c.ahead)+len(c.bulk) != 0 || w.s.idles != len(c.flows) {
+		if w.s.running+w.s.waiting+w.s.long+len(c.ahead)+len(c.bulk) != 0 || w.s.idles != c.flows.count {
 			w.Errorf("something is left behind: %+v", c)
 		}
 	})
