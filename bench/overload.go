@@ -143,8 +143,8 @@ func greedyRow(r *run) {
 func autoRow(r *run) {
 	const call = 20 * time.Millisecond
 	type story struct{ api, url string }
-	stories := make([]story, 4)
-	for i, workers := range []string{"32", "100", "100", "200"} {
+	stories := make([]story, 6)
+	for i, workers := range []string{"32", "100", "100", "200", "8", "8"} {
 		api := r.child("pool")
 		r.askPool(api, "workers="+workers)
 		stories[i] = story{api, weirGuard(r, api, "auto")}
@@ -162,6 +162,21 @@ func autoRow(r *run) {
 	sending.Go(func() {
 		slow.send(5, 8*time.Second)
 		slow.send(40, 12*time.Second)
+	})
+	// The rows that compare guards show auto from a cold start. These two show it once it has found the limit.
+	const settling, span = 20 * time.Second, 7 * time.Second
+	r.tenant("heavy", stories[4].url, poolCall).keep(200+poolWorkers, poolCall)
+	r.tenant("quick", stories[5].url, 5*time.Millisecond).keep(20, poolCall)
+	r.tenant("slow", stories[5].url, 500*time.Millisecond).keep(20, poolCall)
+	light, settled := r.tenant("light", stories[4].url, poolCall), time.Now().Add(settling)
+	sending.Go(func() {
+		time.Sleep(time.Until(settled))
+		light.send(20, span)
+	})
+	var mean poolTotals
+	sending.Go(func() {
+		time.Sleep(time.Until(settled))
+		mean = r.watchPool(stories[5].api, span)
 	})
 
 	fmt.Printf("\n%s: concurrency: auto, with 20 ms calls\n", r.name)
@@ -185,6 +200,9 @@ func autoRow(r *run) {
 	shed("when calls got five times slower", slower)
 	shed("at a cold start under light load", cold)
 	shed("from a mix of 1 ms and 2 s routes", quick, slow)
+	shed("from a light tenant beside a heavy one", light)
+	r.Logf("after %v, the light tenant's p99: %.0f ms", settling, light.p99())
+	r.Logf("after %v, workers held by greedy tenants with 5 ms and 500 ms calls: %.2f and %.2f", settling, mean["quick"], mean["slow"])
 }
 
 func slotRow(r *run) {
