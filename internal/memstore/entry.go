@@ -18,15 +18,20 @@ type entry struct {
 	state, next meter.State
 }
 
-// loadLocked reads the caller's state, advanced to now under r.
-func (e *entry) loadLocked(r *meter.Rule, now meter.Instant) {
+// readLocked reads the caller's state, advanced to now, and returns the rule that it is under: r for a newcomer.
+func (e *entry) readLocked(r *meter.Rule, now meter.Instant) *meter.Rule {
 	sh := e.shard
 	e.now = sh.tickLocked(now)
 	if e.slot, e.found = sh.findLocked(e.hash); !e.found {
 		e.state = r.Advance(meter.State{}, e.now)
-		return
+		return r
 	}
-	if old := sh.readLocked(e.slot, e.now, &e.state); old != r && *old != *r {
+	return sh.readLocked(e.slot, e.now, &e.state)
+}
+
+// loadLocked reads the caller's state, and brings it under r.
+func (e *entry) loadLocked(r *meter.Rule, now meter.Instant) {
+	if old := e.readLocked(r, now); old != r && *old != *r {
 		e.state, e.adopted = r.Adopt(old, e.state, e.now), true
 	}
 }

@@ -171,6 +171,7 @@ func (s *Store) Admit(_ context.Context, charges []counter.Charge) {
 }
 
 // Settle implements [counter.Store]. It also puts the new balance in each charge, unless its window has ended.
+// A charge's rule is as old as its call, so a caller stays under the numbers that it has now.
 func (s *Store) Settle(charges []counter.Charge) {
 	for i := range charges {
 		var e entry
@@ -178,12 +179,12 @@ func (s *Store) Settle(charges []counter.Charge) {
 		e.shard, e.hash = s.locate(c)
 		now := s.clock.now(c.Rule)
 		e.shard.mu.Lock()
-		e.loadLocked(c.Rule, now)
-		e.state = c.Rule.Adjust(e.state, e.now, c.Amount, c.Window)
-		e.storeLocked(c.Rule, &e.state)
+		r := e.readLocked(c.Rule, now)
+		e.state = r.Adjust(e.state, e.now, c.Amount, c.Window)
+		e.storeLocked(r, &e.state)
 		e.shard.mu.Unlock()
-		if c.Rule.Shape != meter.Window || e.state.At == c.Window {
-			c.Rule.Describe(e.state, e.now, &c.Outcome)
+		if r.Shape != meter.Window || e.state.At == c.Window {
+			r.Describe(e.state, e.now, &c.Outcome)
 		}
 	}
 }
