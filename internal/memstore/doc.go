@@ -9,5 +9,5 @@
 // A table holds at most its limit's MaxKeys. To make room it drops callers that
 // have refilled, which changes nothing, and then those that owe least, who get
 // that much back early. It never drops a caller that it would refuse or that
-// has a call running. When nothing can go, a newcomer's verdict is Unknown.
+// holds a concurrency slot. When nothing can go, a newcomer's verdict is Unknown.
 package memstore

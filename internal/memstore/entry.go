@@ -43,6 +43,12 @@ func (e *entry) tryLocked(c *counter.Charge) {
 	if !e.found && c.Verdict == meter.Fits && !e.shard.makeRoomLocked(e.now) {
 		c.Outcome = meter.Outcome{Verdict: meter.Unknown}
 	}
+	if sh := e.shard; e.found && c.Verdict == meter.NotYet && c.Amount > sh.hold {
+		if sh.denied == nil {
+			sh.denied = map[uint64]int64{}
+		}
+		sh.denied[e.hash] = c.Amount
+	}
 }
 
 // finishLocked spends a charge that fits, if the request as a whole is admitted.

@@ -62,7 +62,7 @@ func (sh *shard) evictLocked(now meter.Instant, n int) {
 			continue
 		}
 		r := sh.readLocked(i, now, &s)
-		if r.Describe(s, now, &o); o.Remaining >= min(sh.hold, r.Size) {
+		if r.Describe(s, now, &o); o.Remaining >= min(max(sh.hold, sh.denied[sl.hash]), r.Size) {
 			debtors = append(debtors, debtor{sl.hash, r.Size - o.Remaining})
 		}
 	}

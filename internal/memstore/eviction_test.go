@@ -170,3 +170,18 @@ func TestTableAgreesWithAMapThroughGrowthSweepsAndReloads(t *testing.T) {
 		}
 	}
 }
+
+func TestCallerRefusedACostAboveTheHoldIsNotForgiven(t *testing.T) {
+	for _, shape := range []string{"bucket: {rate: 5/1h}", "window: {limit: 5, period: 1h}"} {
+		r := newRig(t, shape+", max_keys: 100")
+		if r.take("offender", 3); r.take("offender", 3).Taken {
+			t.Fatalf("%s: six were taken from five", shape)
+		}
+		for i := range 1000 {
+			r.take(strconv.Itoa(i), 4)
+		}
+		if c := r.take("offender", 3); c.Verdict != meter.NotYet {
+			t.Errorf("%s: the offender got %+v", shape, c.Outcome)
+		}
+	}
+}

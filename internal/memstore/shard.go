@@ -37,8 +37,9 @@ type shard struct {
 
 	side       map[uint64]rare
 	used, most int
-	// hold is the charge by which a caller is judged to be refused.
-	hold int64
+	// hold is the charge by which a caller is judged to be refused, unless it was denied a larger one.
+	hold   int64
+	denied map[uint64]int64
 	// crowdedUntil spaces out searches for room that keep failing.
 	crowdedUntil        meter.Instant
 	evicted, overflowed uint64
@@ -118,6 +119,7 @@ func (sh *shard) removeLocked(hole int) {
 	if sh.slots[hole].word == inSide {
 		delete(sh.side, sh.slots[hole].hash)
 	}
+	delete(sh.denied, sh.slots[hole].hash)
 	n := len(sh.slots)
 	behind := func(from, to int) int {
 		if to < from {
@@ -173,6 +175,9 @@ func (sh *shard) resizeLocked(size int) {
 func (sh *shard) shrinkLocked(sideWas int) {
 	if size := slotsFor(sh.used); size < len(sh.slots)*2/3 {
 		sh.resizeLocked(size)
+	}
+	if len(sh.denied) == 0 {
+		sh.denied = nil
 	}
 	if len(sh.side) == 0 {
 		sh.side = nil
