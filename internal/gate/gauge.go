@@ -109,7 +109,7 @@ func (c *call) sources() (costs []policy.Cost) {
 func (g *gauge) headLocked(status int, h http.Header) {
 	c := g.call
 	g.failed = status >= http.StatusBadRequest
-	if g.upload != nil && !g.upload.ended && c.target.proxy != nil {
+	if g.uploadingLocked(c) {
 		// The upstream answered without the rest of the body, so it was not waiting for it.
 		// Otherwise a caller could make any call free by never finishing its request.
 		g.watch.chargeWaits()
@@ -178,10 +178,18 @@ func (g *gauge) releaseTail(out http.ResponseWriter) (err error) {
 	return err
 }
 
-// block and unblock surround a wait for the caller.
+// uploadingLocked reports whether the proxy has yet to read the end of the request's body.
+func (g *gauge) uploadingLocked(c *call) bool {
+	return g.upload != nil && !g.upload.ended && c.target.proxy != nil
+}
+
+// block and unblock surround a wait for the caller to take some of the reply.
 func (g *gauge) block() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	if c := g.call; c != nil && g.uploadingLocked(c) {
+		g.watch.chargeWait() // the upstream went on without the next piece of the body
+	}
 	g.watch.block()
 }
 
@@ -201,7 +209,7 @@ func (g *gauge) stopLocked(end *ending) {
 	if g.hangUp != nil {
 		if g.unwatch != nil {
 			g.unwatch()
-		} else {
+		} else if g.uploadingLocked(c) {
 			g.watch.chargeWaits() // no reply came, so nothing shows that the upstream was waiting
 		}
 		g.hangUp()

@@ -8,7 +8,7 @@ import (
 // A stopwatch times a call, leaving out the time in which it waits for its caller.
 type stopwatch struct {
 	start time.Time
-	// waits is how many are under way, as reading and writing can overlap. The first began at since.
+	// waits is how many are under way, as reading and writing can overlap. They are counted from since.
 	waits int
 	since time.Duration
 	// waited is the sum of those that have ended.
@@ -35,10 +35,14 @@ func (s *stopwatch) block() {
 }
 
 func (s *stopwatch) unblock() {
-	if s.waits--; s.waits == 0 && !s.stopped {
-		s.waited += time.Since(s.start) - s.since
+	if s.waits--; !s.stopped {
+		now := time.Since(s.start)
+		s.waited, s.since = s.waited+now-s.since, now
 	}
 }
+
+// chargeWait counts the wait that is under way as work, up to now.
+func (s *stopwatch) chargeWait() { s.since = time.Since(s.start) }
 
 // chargeWaits counts all the waiting so far as work.
 func (s *stopwatch) chargeWaits() { s.waited, s.since = 0, time.Since(s.start) }
@@ -57,7 +61,9 @@ type upload struct {
 
 func (u *upload) Read(p []byte) (int, error) {
 	g := u.gauge
-	g.block()
+	g.mu.Lock()
+	g.watch.block()
+	g.mu.Unlock()
 	n, err := u.body.Read(p)
 	g.mu.Lock()
 	defer g.mu.Unlock()
