@@ -253,3 +253,32 @@ func TestSlotIsFreeByTheTimeTheCallerHasItsReply(t *testing.T) {
 		r.equal("status of the next request", next, 200)
 	})
 }
+
+func TestEventStreamThatBreaksOffPaysOnlyUpToItsHeaders(t *testing.T) {
+	withRig(t, stillBudget, func(r *rig) {
+		r.reply = func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Content-Type", "text/event-stream")
+			w.(http.Flusher).Flush()
+			panic(http.ErrAbortHandler)
+		}
+		func() {
+			defer func() { r.equal("panic", recover(), http.ErrAbortHandler) }()
+			r.do("/?sleep=5ms")
+		}()
+		r.reply = nil
+		r.equal("balance", r.timeLeft(), 9995)
+	})
+}
+
+func TestErrorThatAHangUpCausesDoesNotMakeACallFree(t *testing.T) {
+	withRig(t, tokenBudget("openai"), func(r *rig) {
+		r.reply = func(w http.ResponseWriter, req *http.Request) {
+			<-req.Context().Done()
+			w.WriteHeader(http.StatusBadGateway)
+		}
+		leaving, cancel := context.WithTimeout(r.Context(), time.Second)
+		defer cancel()
+		r.send(request("/").WithContext(leaving))
+		r.equal("tokens", r.tokensLeft(), int64(600))
+	})
+}

@@ -108,7 +108,9 @@ func (c *call) sources() (costs []policy.Cost) {
 
 func (g *gauge) headLocked(status int, h http.Header) {
 	c := g.call
-	g.failed = status >= http.StatusBadRequest
+	// A handler whose context has ended answers with an error, whatever work it had done.
+	interrupted := c.target.proxy == nil && (c.request.Context().Err() != nil || c.slot.deadline.passed())
+	g.failed = status >= http.StatusBadRequest && !interrupted
 	if g.uploadingLocked(c) {
 		// The upstream answered without the rest of the body, so it was not waiting for it.
 		// Otherwise a caller could make any call free by never finishing its request.

@@ -135,7 +135,8 @@ func (w *writer) finish(end *ending) {
 	if end.unsent {
 		c.refund()
 	} else if g != nil || c.reported {
-		c.gate.engine.Settle(&c.ticket, engine.Ending{Worked: c.worked, Cut: end.cut, Failed: g != nil && g.failed})
+		timedInFull := g != nil && g.watch.stopped // a stream's time ended at its head
+		c.gate.engine.Settle(&c.ticket, engine.Ending{Worked: c.worked, Cut: end.cut && !timedInFull, Failed: g != nil && g.failed})
 	}
 	if g != nil {
 		_ = g.releaseTail(w.out) // a caller that has gone cannot be told
