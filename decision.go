@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -91,6 +92,9 @@ func (w Work) check(p *policy.Policy) ([]string, error) {
 		if hold < 0 {
 			return nil, fmt.Errorf("the hold for %s is negative", unit)
 		}
+		if !slices.ContainsFunc(p.Limits, func(l *policy.Limit) bool { return strings.EqualFold(l.Unit, unit) }) {
+			return nil, fmt.Errorf("no limit has the unit %q, for which the work gives a hold", unit)
+		}
 	}
 	return values, nil
 }
@@ -106,6 +110,7 @@ func (d *Decision) charge(ctx context.Context, p *policy.Policy, w Work, values 
 		}
 	}
 	for unit, hold := range w.Holds {
+		unit = strings.ToLower(unit)
 		d.ticket.Hold(unit, engine.Measure(unit, hold))
 	}
 	return d.engine.Admit(ctx, &d.ticket)
@@ -124,6 +129,7 @@ func (d *Decision) topUp() {
 func (d *Decision) ReportCost(unit string, amount int64) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	unit = strings.ToLower(unit)
 	d.ticket.Report(unit, engine.Measure(unit, amount))
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"strings"
 	"sync"
 
 	"github.com/weir/weir/internal/counter"
@@ -32,7 +33,7 @@ func WithAttribute(name string, read func(*http.Request) string) Option {
 		if o.Attributes == nil {
 			o.Attributes = map[string]func(*http.Request) string{}
 		}
-		o.Attributes[name] = read
+		o.Attributes[strings.ToLower(name)] = read
 	}
 }
 
@@ -98,5 +99,6 @@ func (g *Gate) Close() error { return g.inner.Close() }
 // report before the handler returns counts. It does nothing if none of the
 // request's limits has that unit.
 func ReportCost(ctx context.Context, unit string, amount int64) {
+	unit = strings.ToLower(unit)
 	gate.ReportCost(ctx, unit, engine.Measure(unit, amount))
 }

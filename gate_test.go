@@ -1,6 +1,7 @@
 package weir_test
 
 import (
+	"log/slog"
 	"net/http"
 	"os/exec"
 	"regexp"
@@ -58,6 +59,7 @@ func TestWorkThatDoesNotFitThePolicyIsAnError(t *testing.T) {
 			`limit "x" is not`:         {Limits: []string{"x"}},
 			`attribute "colour" is no`: {Limits: []string{"l"}, Attributes: map[string]string{"colour": "red"}},
 			"counted by tenant":        {Limits: []string{"l"}},
+			`has the unit "tiem"`:      {Limits: []string{"l"}, Attributes: map[string]string{"tenant": "a"}, Holds: map[string]int64{"tiem": 1}},
 		} {
 			if _, err := r.gate.Admit(r.Context(), w); err == nil || !strings.Contains(err.Error(), want) {
 				r.Errorf("got %v, want %q", err, want)
@@ -111,5 +113,75 @@ func TestPackageLinksNoDriver(t *testing.T) {
 	}
 	if heavy := regexp.MustCompile(`(?m)^.*(redis|sqlite|pgx|grpc|prometheus|database/sql$).*$`).FindAllString(string(deps), 3); heavy != nil {
 		t.Errorf("package weir imports %v", heavy)
+	}
+}
+
+func TestReportedCostReachesEveryLimitInItsUnit(t *testing.T) {
+	for name, c := range map[string]struct {
+		cost, unit string
+		nested     bool
+	}{
+		"over a fixed cost":    {"5", "tokens", false},
+		"in other letter case": {"openai", "Tokens", false},
+		"through another gate": {"openai", "tokens", true},
+	} {
+		withRig(t, tokenBudget(c.cost), func(r *rig) {
+			if c.nested {
+				inner, err := weir.New(parse(r.T, stillBudget))
+				if err != nil {
+					r.Fatal(err)
+				}
+				defer inner.Close()
+				r.handler = r.gate.Handler(inner.Handler(http.HandlerFunc(r.serve)))
+			}
+			r.reply = func(_ http.ResponseWriter, req *http.Request) { weir.ReportCost(req.Context(), c.unit, 150) }
+			r.want(200, "/")
+			r.equal(name, r.tokensLeft(), int64(850))
+		})
+	}
+}
+
+func TestWorkNamesUnitsInAnyLetterCase(t *testing.T) {
+	withRig(t, tokenBudget("openai"), func(r *rig) {
+		d, err := r.gate.Admit(r.Context(), weir.Work{Limits: []string{"l"}, Holds: map[string]int64{"Tokens": 10}})
+		if err != nil {
+			r.Fatal(err)
+		}
+		r.equal("while held", r.tokensLeft(), int64(990))
+		d.ReportCost("TOKENS", 25)
+		d.Done()
+		r.equal("once settled", r.tokensLeft(), int64(975))
+	})
+}
+
+func TestAttributeFromTheProgramIsReadOrItsLackIsLogged(t *testing.T) {
+	var log strings.Builder
+	gate, err := weir.New(parse(t, `
+attributes: {Tenant: {app: true}, plan: {app: true}}
+limits: {l: {per: [Tenant, plan], bucket: {rate: 1/1h}, on_failure: open}}
+routes: [{match: /, limits: [l]}]`),
+		weir.WithAttribute("Tenant", func(req *http.Request) string { return req.URL.Path }),
+		weir.WithLogger(slog.New(slog.NewTextHandler(&log, nil))))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer gate.Close()
+	r := &rig{T: t, handler: gate.Handler(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))}
+	r.want(200, "/a")
+	r.want(200, "/b")
+	if got := log.String(); strings.Count(got, "WithAttribute") != 1 || !strings.Contains(got, "attribute=plan") {
+		t.Errorf("the log is %q", got)
+	}
+}
+
+func TestEmptyKeyFollowsOnMissing(t *testing.T) {
+	for choice, want := range map[string][2]string{"ip": {"", "rate_limited"}, "skip": {"", ""}, "refuse": {"invalid_request", "invalid_request"}} {
+		withRig(t, oneLimit("bucket: {rate: 1/1h}, on_missing: "+choice), func(r *rig) {
+			l, err := r.gate.Limiter("l")
+			if err != nil {
+				r.Fatal(err)
+			}
+			r.equal(choice, [2]string{l.Allow(r.Context(), "").Code, l.Allow(r.Context(), "").Code}, want)
+		})
 	}
 }

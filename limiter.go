@@ -11,6 +11,7 @@ import (
 	"github.com/weir/weir/internal/identity"
 	"github.com/weir/weir/internal/meter"
 	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/reply"
 )
 
 // A Limiter is one bucket or window, counted by one attribute. It shares its
@@ -61,6 +62,7 @@ func plainLimit(p *policy.Policy, name string) (*policy.Limit, error) {
 
 // Allow spends one hold of key's allowance, which is one request unless the
 // limit says otherwise. In memory it allocates nothing, unless it refuses.
+// An empty key follows the limit's on_missing. By default all such calls share one counter.
 func (l *Limiter) Allow(ctx context.Context, key string) Result {
 	limit := l.limit.Load()
 	per := limit.Per[0]
@@ -70,6 +72,13 @@ func (l *Limiter) Allow(ctx context.Context, key string) Result {
 	var c counter.Charge // a literal would be built aside and copied, which takes a fifth of the time
 	c.Limit, c.Rule, c.Key, c.Anchor, c.Amount = limit, limit.Rule, key, key, limit.Hold
 	if !engine.IsPlainKey(key) {
+		switch {
+		case key != "" || limit.OnMissing == policy.MissingIP:
+		case limit.OnMissing == policy.MissingSkip || limit.Shadow:
+			return Result{Allowed: true}
+		default:
+			return Result{Code: string(reply.InvalidRequest)}
+		}
 		values := make([]string, per.Index+1)
 		values[per.Index] = key
 		c.Key, c.Anchor, _ = engine.Key(limit, values)

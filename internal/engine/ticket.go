@@ -148,6 +148,16 @@ func (t *Ticket) Unsettled() bool {
 	return false
 }
 
+// Metered reports whether an admitted ticket has a charge in time or a named unit, whose cost a handler may report.
+func (t *Ticket) Metered() bool {
+	for i := range t.Charges {
+		if c := &t.Charges[i]; c.Taken && c.Limit.Unit != policy.UnitRequests {
+			return true
+		}
+	}
+	return false
+}
+
 // Timed reports whether an admitted ticket is charged for the time that its call takes.
 func (t *Ticket) Timed() bool {
 	for i := range t.Charges {

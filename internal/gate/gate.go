@@ -119,7 +119,14 @@ func (g *Gate) Engine() *engine.Engine { return g.engine }
 func (g *Gate) Close() error { return g.close() }
 
 // Handler is the middleware: it passes admitted requests to next.
-func (g *Gate) Handler(next http.Handler) http.Handler { return &target{gate: g, next: next} }
+func (g *Gate) Handler(next http.Handler) http.Handler {
+	for _, a := range g.Policy().Attributes {
+		if a.Source == policy.FromApp && g.options.Attributes[a.Name] == nil {
+			g.log.Warn("the middleware finds this attribute absent from every request: supply it with weir.WithAttribute", "attribute", a.Name)
+		}
+	}
+	return &target{gate: g, next: next}
+}
 
 // Proxy is the gateway: it forwards admitted requests to their upstream.
 func (g *Gate) Proxy(p *proxy.Proxy) http.Handler { return &target{gate: g, proxy: p} }

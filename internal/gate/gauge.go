@@ -17,6 +17,8 @@ import (
 // the usage that its reply reports.
 type gauge struct {
 	timed bool
+	// outer measures the same request for a gate further out, if there is one.
+	outer *gauge
 	// The rest of this group belongs to the goroutine that writes the reply.
 	usage *usage.Reader
 	// left is how much of a reply of known length is still to be written. Its last
@@ -55,12 +57,12 @@ func newGauge(c *call) *gauge {
 // ReportCost records what the call whose context is ctx really cost in a unit.
 // Time is in microseconds. It does nothing if no limit on the call has that unit.
 func ReportCost(ctx context.Context, unit string, amount int64) {
-	if g, ok := ctx.Value(gaugeKey{}).(*gauge); ok {
+	for g, _ := ctx.Value(gaugeKey{}).(*gauge); g != nil; g = g.outer {
 		g.mu.Lock()
-		defer g.mu.Unlock()
 		if g.call != nil {
 			g.call.ticket.Report(unit, amount)
 		}
+		g.mu.Unlock()
 	}
 }
 

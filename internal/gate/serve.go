@@ -15,7 +15,7 @@ import (
 // with http.ErrAbortHandler, as a handler would.
 func (c *call) serve(ctx context.Context, out http.ResponseWriter) *reply.Refusal {
 	w := &writer{out: out, call: c}
-	if c.ticket.Unsettled() || c.slot.held() {
+	if c.ticket.Unsettled() || c.slot.held() || c.target.proxy == nil && c.ticket.Metered() {
 		w.gauge = newGauge(c)
 		c.slot.mind(w.gauge)
 	}
@@ -43,6 +43,7 @@ func (c *call) handle(ctx context.Context, w *writer, end *ending) *reply.Refusa
 	}
 	r := c.request
 	if w.gauge != nil {
+		w.gauge.outer, _ = ctx.Value(gaugeKey{}).(*gauge)
 		ctx = c.slot.deadline.start(ctx, w.gauge)
 		r = r.WithContext(context.WithValue(ctx, gaugeKey{}, w.gauge))
 		w.gauge.watchRequest(r)
