@@ -1,11 +1,15 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io/fs"
 	"log/slog"
+	"net"
+	"net/url"
 	"os"
 	"os/signal"
 	"runtime"
@@ -37,6 +41,7 @@ It reloads when the file changes and on SIGHUP. On SIGTERM it lets running calls
 	}
 	upstream := cmd.Flags().String("upstream", "", "with no policy file, the `URL` of the API")
 	limit := cmd.Flags().String("limit", "", "with no policy file, the `rate` for each client address, such as 100/1m")
+	host := cmd.Flags().String("upstream-host", "", "with no policy file, `whose` Host the API is sent: caller or upstream (default upstream for https or a domain name, or else caller)")
 	listen := cmd.Flags().String("listen", "", "the `address` to serve on, in place of the policy's (default 127.0.0.1:8080)")
 	logFormat := cmd.Flags().String("log-format", "text", "text or json")
 	logLevel := cmd.Flags().String("log-level", "info", "debug, info, warn or error")
@@ -50,16 +55,16 @@ It reloads when the file changes and on SIGHUP. On SIGTERM it lets running calls
 			return fmt.Errorf("--listen %w", err)
 		}
 		opts := server.Options{Gate: gate.Options{Logger: log, Counters: redisstore.Open, Records: sqlstore.Open, SaveCounters: true}}
-		load := func() (*policy.Policy, error) { return oneLimitPolicy(*upstream, *limit) }
+		load := func() (*policy.Policy, error) { return oneLimitPolicy(*upstream, *limit, policy.Host(*host)) }
 		switch {
-		case *upstream == "" && *limit == "":
+		case *upstream == "" && *limit == "" && *host == "":
 			opts.File = policyPath(cmd)
 			load = func() (*policy.Policy, error) { return policy.Load(opts.File) }
 			if _, err := os.Stat(opts.File); errors.Is(err, fs.ErrNotExist) {
 				return fmt.Errorf("there is no %s: name a policy with -c, or run without one: weir serve --upstream http://127.0.0.1:3000 --limit 100/1m", opts.File)
 			}
 		case cmd.Flag("config").Changed:
-			return errors.New("--upstream and --limit are for running without a policy file: drop them, or drop -c")
+			return errors.New("--upstream, --upstream-host and --limit are for running without a policy file: drop them, or drop -c")
 		}
 		opts.Load = func() (*policy.Policy, error) {
 			p, err := load()
@@ -84,12 +89,16 @@ It reloads when the file changes and on SIGHUP. On SIGTERM it lets running calls
 }
 
 // oneLimitPolicy gives each client address a bucket that holds one period's worth.
-func oneLimitPolicy(upstream, limit string) (*policy.Policy, error) {
+func oneLimitPolicy(upstream, limit string, host policy.Host) (*policy.Policy, error) {
 	if upstream == "" || limit == "" {
 		return nil, errors.New("--upstream and --limit go together, as in: weir serve --upstream http://127.0.0.1:3000 --limit 100/1m")
 	}
-	if _, err := policy.ParseUpstream(upstream); err != nil {
+	api, err := policy.ParseUpstream(upstream)
+	if err != nil {
 		return nil, fmt.Errorf("--upstream %w", err)
+	}
+	if host = cmp.Or(host, likelyHost(api)); host != policy.HostOfCaller && host != policy.HostOfUpstream {
+		return nil, errors.New("--upstream-host must be caller or upstream")
 	}
 	if _, err := policy.ParseRate(limit, "requests"); err != nil {
 		return nil, fmt.Errorf("--limit %w", err)
@@ -97,14 +106,26 @@ func oneLimitPolicy(upstream, limit string) (*policy.Policy, error) {
 	burst, _, _ := strings.Cut(limit, "/")
 	type object = map[string]any
 	text, err := json.Marshal(object{
-		"upstream": upstream,
-		"limits":   object{"calls": object{"per": []string{"ip"}, "bucket": object{"rate": limit, "burst": strings.TrimSpace(burst)}, "on_failure": "closed"}},
-		"routes":   []object{{"match": "/", "limits": []string{"calls"}}},
+		"upstream":      upstream,
+		"upstream_host": host,
+		// Each API has counters of its own, so that several gateways can start in one folder.
+		"namespace": fmt.Sprintf("api-%08x", crc32.ChecksumIEEE([]byte(api.String()))),
+		"limits":    object{"calls": object{"per": []string{"ip"}, "bucket": object{"rate": limit, "burst": strings.TrimSpace(burst)}, "on_failure": "closed"}},
+		"routes":    []object{{"match": "/", "limits": []string{"calls"}}},
 	})
 	if err != nil {
 		return nil, err
 	}
 	return policy.Parse(text, "--limit")
+}
+
+// likelyHost tells a hosted API, which answers only to its own name, from a local
+// one, which builds its links and checks Origin by the name that its caller used.
+func likelyHost(api *url.URL) policy.Host {
+	if name := api.Hostname(); api.Scheme == "https" || strings.Contains(name, ".") && net.ParseIP(name) == nil {
+		return policy.HostOfUpstream
+	}
+	return policy.HostOfCaller
 }
 
 func newLogger(format, level string) (*slog.Logger, error) {

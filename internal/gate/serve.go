@@ -5,6 +5,7 @@ import (
 	"maps"
 	"net/http"
 
+	"github.com/weir/weir/internal/policy"
 	"github.com/weir/weir/internal/proxy"
 	"github.com/weir/weir/internal/reply"
 )
@@ -73,6 +74,7 @@ func (c *call) forward(ctx context.Context, w *writer, end *ending) *reply.Refus
 	failure := c.target.proxy.Forward(ctx, w, r, proxy.Call{
 		Upstream: c.plan.Upstream, Timeout: c.plan.Timeout, Trusted: c.caller.Trusted, Header: c.told,
 		Buffered: c.plan.Idempotency == nil && !c.plan.Runs,
+		OwnHost:  c.plan.UpstreamHost == policy.HostOfUpstream,
 	})
 	if failure == nil {
 		end.cut = false

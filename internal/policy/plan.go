@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"fmt"
 	"net/url"
 	"slices"
@@ -34,9 +35,10 @@ type Plan struct {
 	// ShadowOnly, indexed by Attr, marks those that only shadow limits need. A fault in one refuses nothing.
 	ShadowOnly []bool
 
-	// Upstream and Timeout are a route's, or else the policy's.
-	Upstream *url.URL
-	Timeout  time.Duration
+	// Upstream, UpstreamHost and Timeout are a route's, or else the policy's.
+	Upstream     *url.URL
+	UpstreamHost Host
+	Timeout      time.Duration
 	// Priority is never empty.
 	Priority Priority
 
@@ -92,7 +94,7 @@ func (pl *Plan) PathValue(name string, u *url.URL) (string, *reply.Refusal) {
 
 // merge builds the plan for hits, which it keeps.
 func (p *Policy) merge(hits []route.Hit, preflight bool) *Plan {
-	pl := &Plan{hits: hits, rules: p.plans.rules, Preflight: preflight, Upstream: p.Upstream, Timeout: p.Timeouts.Upstream}
+	pl := &Plan{hits: hits, rules: p.plans.rules, Preflight: preflight, Upstream: p.Upstream, UpstreamHost: p.UpstreamHost, Timeout: p.Timeouts.Upstream}
 	for _, h := range hits {
 		if pl.final {
 			break
@@ -103,7 +105,7 @@ func (p *Policy) merge(hits []route.Hit, preflight bool) *Plan {
 	}
 	for _, r := range slices.Backward(pl.Routes) {
 		if r.Upstream != nil {
-			pl.Upstream = r.Upstream
+			pl.Upstream, pl.UpstreamHost = r.Upstream, cmp.Or(r.UpstreamHost, p.UpstreamHost)
 		}
 		if r.Timeout != 0 {
 			pl.Timeout = r.Timeout

@@ -20,6 +20,8 @@ type Policy struct {
 	TLS    *TLS
 	// Upstream is nil where the file names none. Its scheme is http, https or h2c.
 	Upstream *url.URL
+	// UpstreamHost is the Host that requests are forwarded with, unless a route chooses.
+	UpstreamHost Host
 	// UpstreamCA is a PEM file of the roots that https upstreams are checked against, in place of the system's.
 	UpstreamCA string
 	Admin      *Admin
@@ -70,6 +72,15 @@ func (p *Policy) Limit(name string) *Limit { return p.limits[name] }
 
 // Attribute returns the attribute of that name, in any letter case, or nil.
 func (p *Policy) Attribute(name string) *Attribute { return p.attributes[strings.ToLower(name)] }
+
+// A Host says whose Host header an upstream is sent.
+type Host string
+
+// The choices of host.
+const (
+	HostOfCaller   Host = "caller"
+	HostOfUpstream Host = "upstream"
+)
 
 // TLS names a certificate and its key, as PEM files.
 type TLS struct{ Cert, Key string }

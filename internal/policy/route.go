@@ -35,6 +35,8 @@ type Route struct {
 	FailClosed bool
 
 	Upstream *url.URL
+	// UpstreamHost goes with Upstream.
+	UpstreamHost Host
 	// Timeout bounds the wait for the head of the reply.
 	Timeout  time.Duration
 	Priority Priority
@@ -154,6 +156,10 @@ func (d *decoder) route(r *Route, m *mapping, units map[string]bool) {
 		return true, nil
 	})
 	r.Upstream = read(m.get("upstream"), nil, ParseUpstream)
+	host := m.get("upstream_host")
+	if r.UpstreamHost = choice(host, "", HostOfCaller, HostOfUpstream); host.set() && r.Upstream == nil {
+		host.failf("is for a route that names its own upstream; otherwise set it at the top of the file")
+	}
 	r.Timeout = m.get("timeout").duration(0, time.Millisecond)
 	r.Priority = choice(m.get("priority"), "", Critical, Interactive, Background)
 	d.routeAuth(r, m)

@@ -16,6 +16,7 @@ func (d *decoder) server(top *mapping) {
 	p.Listen = read(top.get("listen"), "127.0.0.1:8080", ParseListen)
 	p.TLS = top.get("tls").certificate()
 	p.Upstream = read(top.get("upstream"), nil, ParseUpstream)
+	p.UpstreamHost = choice(top.get("upstream_host"), HostOfCaller, HostOfCaller, HostOfUpstream)
 	p.UpstreamCA = top.get("upstream_ca").file()
 	p.Admin = d.admin(top.get("admin"))
 	p.Namespace = read(top.get("namespace"), "weir", parseName)

@@ -20,6 +20,8 @@ import (
 type Call struct {
 	// Upstream has the scheme http, https or h2c, and no path.
 	Upstream *url.URL
+	// OwnHost sends the upstream's host as the Host, in place of the caller's.
+	OwnHost bool
 	// Timeout bounds the wait for the head of the reply, not counting time spent
 	// waiting for the caller's body. Zero means the policy's.
 	Timeout time.Duration

@@ -40,9 +40,7 @@ func (x *exchange) prepare() error {
 			if !httpguts.ValidHeaderFieldValue(value) {
 				return errors.New("the value for " + name + " cannot be sent in a header")
 			}
-			if name != "Host" {
-				x.add(name, value)
-			}
+			x.add(name, value)
 		}
 	}
 	x.addForwarding()
@@ -62,10 +60,7 @@ func (x *exchange) prepare() error {
 func (x *exchange) add(name, value string) { x.request = append(x.request, field{name, value}) }
 
 func (x *exchange) host() string {
-	if host := x.call.Header["Host"]; len(host) > 0 {
-		return host[0]
-	}
-	if x.r.Host == "" {
+	if x.call.OwnHost || x.r.Host == "" {
 		return x.call.Upstream.Host
 	}
 	return x.r.Host

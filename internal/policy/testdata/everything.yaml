@@ -2,6 +2,7 @@
 listen: 0.0.0.0:443
 tls: {cert: everything.yaml, key: everything.yaml}
 upstream: https://API.internal:8443/
+upstream_host: upstream
 upstream_ca: everything.yaml
 admin: {listen: "[::]:9091", token: sesame}
 decide:
@@ -111,6 +112,7 @@ routes:
     cost: {tokens: {json: usage.total_tokens}, requests: 3}
     on_failure: closed
     upstream: h2c://127.0.0.1:3001
+    upstream_host: caller
     timeout: 1m30s
     priority: background
     auth: key
