@@ -1,6 +1,7 @@
 package weir_test
 
 import (
+	"context"
 	"log/slog"
 	"net/http"
 	"os/exec"
@@ -184,4 +185,31 @@ func TestEmptyKeyFollowsOnMissing(t *testing.T) {
 			r.equal(choice, [2]string{l.Allow(r.Context(), "").Code, l.Allow(r.Context(), "").Code}, want)
 		})
 	}
+}
+
+func TestWriterTellsOlderFrameworksOfAHangUp(t *testing.T) {
+	withRig(t, oneLimit("bucket: {rate: 1/s}"), func(r *rig) {
+		start := time.Now()
+		r.reply = func(w http.ResponseWriter, _ *http.Request) {
+			notifier, ok := w.(interface{ CloseNotify() <-chan bool })
+			if !ok {
+				r.Fatal("the writer has no CloseNotify")
+			}
+			<-notifier.CloseNotify()
+		}
+		leaving, cancel := context.WithTimeout(r.Context(), time.Minute)
+		defer cancel()
+		r.send(request("/").WithContext(leaving))
+		r.equal("the wait", time.Since(start), time.Minute)
+	})
+}
+
+func TestTimeoutIsNotSentWithTheLengthOfTheReplyItReplaces(t *testing.T) {
+	withRig(t, "routes: [{match: /, limits: [], timeout: 1s}]", func(r *rig) {
+		r.reply = func(w http.ResponseWriter, req *http.Request) {
+			w.Header().Set("Content-Length", "2")
+			<-req.Context().Done()
+		}
+		r.has(r.want(504, "/"), "Content-Length:")
+	})
 }

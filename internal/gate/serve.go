@@ -53,6 +53,7 @@ func (c *call) handle(ctx context.Context, w *writer, end *ending) *reply.Refusa
 	end.cut, end.abandoned = false, w.gauge != nil && ctx.Err() != nil
 	if end.timedOut = c.slot.deadline.passed(); end.timedOut && w.status == 0 {
 		end.cut = true
+		delete(w.Header(), "Content-Length")
 		return &reply.Refusal{Code: reply.UpstreamFailed, Status: http.StatusGatewayTimeout, Sent: true, Detail: "The upstream did not answer in time."}
 	}
 	if w.status == 0 {

@@ -2,6 +2,7 @@ package gate
 
 import (
 	"bufio"
+	"context"
 	"net"
 	"net/http"
 	"slices"
@@ -113,6 +114,15 @@ func (w *writer) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 		w.head(http.StatusSwitchingProtocols)
 	}
 	return conn, rw, err
+}
+
+// CloseNotify is deprecated, but gin's Stream and its like panic on a writer that lacks it.
+func (w *writer) CloseNotify() <-chan bool {
+	gone := make(chan bool, 1)
+	if c := w.call; c != nil {
+		context.AfterFunc(c.request.Context(), func() { gone <- true })
+	}
+	return gone
 }
 
 // finish reads the trailers and settles the call.
