@@ -100,7 +100,7 @@ func TestFormattedRatesReadBackTheSame(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		for _, text := range []string{l.numbers.Rate, l.formatRate(want.Count, want.Per)} {
+		for _, text := range []string{l.numbers.Rate, l.FormatRate(want.Count, want.Per)} {
 			if got, err := l.NewRule("", Numbers{Rate: text}); err != nil || *got != *want {
 				t.Fatalf("%s: got %+v, %v; want %+v", text, got, err, want)
 			}
