@@ -40,6 +40,8 @@ type lane struct {
 	// New calls wait until pausedUntil, because of pausedBy.
 	pausedUntil time.Time
 	pausedBy    *Refusal
+	// shut is the latest of the routes' closures.
+	shut *closure
 	// informed says that no scout is needed. scouts counts those that have left since scoutedAt, and is zero once one has answered.
 	informed  bool
 	scouts    int
@@ -54,9 +56,24 @@ type gaugeSet [maxReadings]*gauge
 
 type route struct {
 	gauges gaugeSet
-	// Until shutUntil the route is refused here, by shutBy, which arrived at shutAt.
-	shutAt, shutUntil time.Time
-	shutBy            *Refusal
+	shut   *closure
+}
+
+// A closure is a refusal too long to wait out, which is repeated here for a while. A nil one holds nothing.
+type closure struct {
+	by    *Refusal
+	at    time.Time
+	route uint64
+	// wide says that a second route was refused so, and that it holds them all.
+	wide bool
+}
+
+func (c *closure) holds(now time.Time) bool {
+	return c != nil && now.Sub(c.at) < min(c.by.Wait, shutFor)
+}
+
+func (c *closure) delay(now time.Time) delay {
+	return delay{c.by.Wait - now.Sub(c.at), c.by, c.by.Kind}
 }
 
 // Calls that wait for the same things stand in one line, so that none holds up a call that could go.
@@ -182,8 +199,10 @@ func (l *lane) leave(key lineKey, q *line, atFront bool) {
 // tryLocked works out a call's delay. If there is none and nobody is ahead, it charges the call.
 func (l *lane) tryLocked(t *ticket, r *route, known bool, now, limit time.Time, ahead int) (d delay) {
 	switch {
-	case now.Before(r.shutUntil):
-		return delay{r.shutBy.Wait - now.Sub(r.shutAt), r.shutBy, r.shutBy.Kind}
+	case r.shut.holds(now):
+		return r.shut.delay(now)
+	case !t.retry && l.shut.holds(now) && l.shut.wide:
+		return l.shut.delay(now)
 	case !t.retry && now.Before(l.pausedUntil):
 		return delay{l.pausedUntil.Sub(now), l.pausedBy, l.pausedBy.Kind}
 	}
@@ -275,7 +294,8 @@ func (l *lane) land(t *ticket, rep *report, refusal *Refusal, pause time.Duratio
 	switch until := now.Add(pause); {
 	case shut:
 		r := l.routes[t.route]
-		r.shutAt, r.shutUntil, r.shutBy = now, now.Add(min(refusal.Wait, shutFor)), refusal
+		r.shut = &closure{refusal, now, t.route, l.shut.holds(now) && (l.shut.wide || l.shut.route != t.route)}
+		l.shut = r.shut
 		l.setRouteLocked(t.route, &r)
 	case pause > 0 && (!now.Before(l.pausedUntil) || l.replacesLocked(refusal, until)):
 		l.pausedUntil, l.pausedBy, l.informed = until, refusal, false

@@ -247,6 +247,25 @@ func TestAShutRouteIsAskedAgainAfterAMinute(t *testing.T) {
 	})
 }
 
+func TestALongWaitOnASecondRouteShutsThemAll(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := always(403, "Retry-After: 3000", `{"message":"API rate limit exceeded"}`)
+		tr := &Transport{Base: api}
+		for n := range 100 {
+			if f := Inspect(do(t, tr, request("GET", "/repos/"+strings.Repeat("a", n), ""))); f == nil || f.Wait != 3000*time.Second {
+				t.Fatalf("got %#v", f)
+			}
+		}
+		if len(api.seen) != 2 {
+			t.Errorf("%d calls were sent", len(api.seen))
+		}
+		time.Sleep(shutFor)
+		if do(t, tr, request("GET", "/", "")); len(api.seen) != 3 {
+			t.Error("the server was not asked again")
+		}
+	})
+}
+
 func TestARefusalPausesItsHostAndCredentialUntilTheEarliestHint(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		api := newAPI(func(r *http.Request, n int) (*http.Response, error) {
