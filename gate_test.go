@@ -60,7 +60,7 @@ func TestWorkThatDoesNotFitThePolicyIsAnError(t *testing.T) {
 			`limit "x" is not`:         {Limits: []string{"x"}},
 			`attribute "colour" is no`: {Limits: []string{"l"}, Attributes: map[string]string{"colour": "red"}},
 			"counted by tenant":        {Limits: []string{"l"}},
-			`has the unit "tiem"`:      {Limits: []string{"l"}, Attributes: map[string]string{"tenant": "a"}, Holds: map[string]int64{"tiem": 1}},
+			`has the unit "coins"`:     {Limits: []string{"l"}, Attributes: map[string]string{"tenant": "a"}, Holds: map[string]int64{"coins": 1}},
 		} {
 			if _, err := r.gate.Admit(r.Context(), w); err == nil || !strings.Contains(err.Error(), want) {
 				r.Errorf("got %v, want %q", err, want)
