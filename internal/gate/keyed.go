@@ -305,8 +305,9 @@ func (k *keyedCall) execute(w http.ResponseWriter, claim *replay.Claim) *reply.R
 	} else if k.async {
 		ctx = context.WithoutCancel(ctx)
 	}
+	caller := k.request.Context()
 	k.detach(ctx)
-	refusal := k.awaitSlot(ctx)
+	refusal := k.awaitSlotDetached(caller, ctx)
 	if refusal == nil && k.async {
 		refusal = k.startRun(w, claim)
 	}

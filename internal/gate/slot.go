@@ -72,6 +72,19 @@ func (c *call) awaitSlot(ctx context.Context) *reply.Refusal {
 	return refusal
 }
 
+// awaitSlotDetached is awaitSlot for a call that outlives its caller. Until it
+// has a slot nothing has been sent, so it still leaves the queue when caller ends.
+func (c *call) awaitSlotDetached(caller, detached context.Context) *reply.Refusal {
+	waiting, leave := context.WithCancel(detached)
+	defer leave()
+	defer context.AfterFunc(caller, leave)()
+	refusal := c.awaitSlot(waiting)
+	if p := c.slot.place; p != nil {
+		p.caller = detached
+	}
+	return refusal
+}
+
 // minGrace keeps a short queue.wait from taking the slots of callers whose network is merely far away.
 const minGrace = 100 * time.Millisecond
 
