@@ -12,6 +12,9 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
 	"github.com/weir/weir/internal/keys"
 	"github.com/weir/weir/internal/records"
 )
@@ -105,9 +108,13 @@ var columns = []string{"sha256", "tenant", "user", "name", "tier", "scopes", "ex
 
 // readCSV never quotes a cell in an error, since a file of keys may hold secrets by mistake.
 func (o *Operator) readCSV(name string, text []byte, each func(records.Key) error) error {
-	r := csv.NewReader(bytes.NewReader(bytes.TrimPrefix(text, []byte("\ufeff"))))
-	r.FieldsPerRecord, r.ReuseRecord, r.TrimLeadingSpace = -1, true, true
-	var header []int // each column's place in columns
+	r := csv.NewReader(transform.NewReader(bytes.NewReader(text), unicode.BOMOverride(transform.Nop)))
+	// No column's name holds a separator, so the first one in the file is the one in use.
+	if i := bytes.IndexAny(text, ",;\t"); i >= 0 {
+		r.Comma = rune(text[i])
+	}
+	r.FieldsPerRecord, r.ReuseRecord, r.TrimLeadingSpace = -1, true, r.Comma != '\t'
+	var header []int // each column's place in columns, or -1 if it has no name
 	for {
 		row, err := r.Read()
 		switch {
@@ -146,8 +153,8 @@ func (o *Operator) readCSV(name string, text []byte, each func(records.Key) erro
 func parseHeader(row []string) (header []int, err error) {
 	for i, cell := range row {
 		column := slices.Index(columns, strings.ToLower(cell))
-		if column < 0 || slices.Contains(header, column) {
-			return nil, invalidf("column %d is unknown or repeated; the first line must be UTF-8, and name the columns with commas between, from %s",
+		if cell != "" && (column < 0 || slices.Contains(header, column)) {
+			return nil, invalidf("column %d is unknown or repeated; the first line must name the columns, from %s, and lines must end in LF or CRLF",
 				i+1, strings.Join(columns, ","))
 		}
 		header = append(header, column)
@@ -166,7 +173,11 @@ func (o *Operator) parseRow(header []int, row []string) (records.Key, error) {
 	var scopes string
 	cells := [...]*string{&old.SHA256, &old.Tenant, &old.User, &old.Name, &old.Tier, &scopes, &old.Expires, &old.Last4}
 	for i, column := range header {
-		*cells[column] = row[i]
+		if column >= 0 {
+			*cells[column] = row[i]
+		} else if row[i] != "" {
+			return records.Key{}, invalidf("column %d has a value and no name", i+1)
+		}
 	}
 	old.Scopes = strings.Fields(scopes)
 	return o.oldKey(old, time.Now())

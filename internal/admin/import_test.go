@@ -21,6 +21,9 @@ func TestAFileReadsTheSameHoweverItWasSaved(t *testing.T) {
 		sampleFile,
 		"\ufeffTenant, SHA256 ,Scopes,Expires\r\n\r\n,,,\r\n\"acme\", UPPER,\"b a\",2099-01-01T01:00:00+01:00",
 		"sha256,tenant,scopes,expires\n\\xHASH,acme,a b,2099-01-01 00:00:00.000123+00\n",
+		"sha256;tenant;scopes;expires;\nHASH;acme;a b;2099-01-01;\n",
+		"sha256\tuser\ttenant\tscopes\texpires\nHASH\t\tacme\ta b\t2099-01-01\n",
+		"\xff\xfe" + strings.Join(strings.Split(sampleFile, ""), "\x00") + "\x00", // UTF-16, as PowerShell writes it
 	} {
 		var got []string
 		err := o.readCSV("keys.csv", []byte(hashes.Replace(text)), func(k records.Key) error {
@@ -40,13 +43,14 @@ func TestOneWrongRowImportsNothing(t *testing.T) {
 		good += fmt.Sprintf("%x,acme\n", keys.Hash(fmt.Sprint(i)))
 	}
 	for text, says := range map[string]string{
-		good + "s3cret,acme\n":   "keys.csv:1003: sha256 must be",
-		good + "HASH\n":          "keys.csv:1003: it has 1 cells",
-		"sha256;tenant\n":        "keys.csv:1: column 1 is unknown",
-		"sha256,tenant,expiry\n": "column 3",
-		"s3cret,acme\n":          "must be UTF-8, and name the columns",
-		"sha256\n":               "required",
-		"":                       "empty",
+		good + "s3cret,acme\n":               "keys.csv:1003: sha256 must be",
+		good + "HASH\n":                      "keys.csv:1003: it has 1 cells",
+		"sha256|tenant\n":                    "keys.csv:1: column 1 is unknown",
+		"sha256,tenant,\nHASH,acme,s3cret\n": "keys.csv:2: column 3 has a value and no name",
+		"sha256,tenant,expiry\n":             "column 3",
+		"s3cret,acme\n":                      "must name the columns",
+		"sha256\n":                           "required",
+		"":                                   "empty",
 	} {
 		_, err := r.operator.ImportCSV(t.Context(), "keys.csv", []byte(hashes.Replace(text)))
 		if err == nil || !strings.Contains(err.Error(), says) || strings.Contains(err.Error(), "s3cret") {
