@@ -29,11 +29,15 @@ func Presented(h http.Header, prefix string) (secret string, ok bool) {
 // Headers are where a key may be sent.
 var Headers = [...]string{authorization, apiKey}
 
-// Holds reports whether a header has a secret, bare or under any scheme.
+// Holds reports whether a header has a secret, bare, under any scheme, or as the user or password of Basic.
 func Holds(lines []string, isSecret func(string) bool) bool {
 	for _, line := range lines {
 		line = strings.TrimSpace(line)
 		if isSecret(line) || isSecret(bearer(line)) || isSecret(line[strings.LastIndexAny(line, " \t")+1:]) {
+			return true
+		}
+		r := http.Request{Header: http.Header{authorization: {line}}}
+		if user, password, ok := r.BasicAuth(); ok && (isSecret(user) || isSecret(password)) {
 			return true
 		}
 	}

@@ -34,6 +34,16 @@ func TestEverySpellingOfAKeyIsTheSameKey(t *testing.T) {
 	}
 }
 
+func TestAKeyIsFoundInsideBasicCredentials(t *testing.T) {
+	for _, pair := range [][2]string{{"sk_a", ""}, {"api", "sk_a"}, {"ann", "password"}} {
+		r := http.Request{Header: http.Header{}}
+		r.SetBasicAuth(pair[0], pair[1])
+		if got := Holds(r.Header["Authorization"], func(s string) bool { return s == "sk_a" }); got != (pair[0] != "ann") {
+			t.Errorf("%v: got %v", pair, got)
+		}
+	}
+}
+
 // Whatever is accepted as the key must also be found when it is time to strip it.
 func FuzzAPresentedKeyIsFoundAgain(f *testing.F) {
 	f.Add("Bearer  a b", "")
