@@ -134,7 +134,7 @@ func TestKeysAndRunsAcrossProcesses(t *testing.T) {
 		"after a crash the outcome is unknown, or is rerun": keyedOwnerKilled,
 		"a paused owner cannot overwrite":                   keyedOwnerPaused,
 		"shutdown lets calls and runs finish":               keyedShutdown,
-		"a run needs its owner's key, and has a heartbeat":  keyedRunOwner,
+		"a run needs its owner's key":                       keyedRunOwner,
 	})
 }
 
@@ -317,9 +317,8 @@ func keyedRunOwner(t *testing.T, stores string) {
 			t.Errorf("got %+v, want %d", got, want)
 		}
 	}
-	beat := scanTo(bufio.NewScanner(response.Body), ": heartbeat")
-	if got := p.send(1, http.MethodPost, run+"/cancel", owner...); !beat || got.status != http.StatusOK {
-		t.Errorf("heartbeat %v, then %+v", beat, got)
+	if got := p.send(1, http.MethodPost, run+"/cancel", owner...); got.status != http.StatusOK || !scanTo(bufio.NewScanner(response.Body), "event: run.cancelled") {
+		t.Errorf("the stream did not end as cancelled, after %+v", got)
 	}
 }
 
