@@ -109,7 +109,7 @@ func keysAwait(g *gateway, header, wanted string) {
 func TestOneKeyHasOneAllowanceAndBadKeysAreLimitedByAddress(t *testing.T) {
 	keysOnBothDatabases(t, func(t *testing.T, records string, dump func() string) {
 		redis := testbed.StartRedis(t)
-		g := startGateway(t, records+"counters: redis://"+redis.Addr+"\nstore: {timeout: 10s}"+keysPolicy, keysEcho)
+		g := startGateway(t, records+"counters: redis://"+redis.Addr+"\nstore: {timeout: 10s}\nobserve: {access_log: access.log}"+keysPolicy, keysEcho)
 		k := keysMake(g, "keys create --tenant acme")
 		for i, spelling := range []string{"Authorization: Bearer ", "Authorization: bearer   ", "X-API-Key: ", "Authorization: BEARER\t", "X-Api-Key:  "} {
 			keysWant(g, []int{200, 200, 200, 429, 429}[i], "/few", spelling+k.Key)
@@ -137,13 +137,16 @@ func TestOneKeyHasOneAllowanceAndBadKeysAreLimitedByAddress(t *testing.T) {
 		rotated := keysMake(g, "keys rotate "+later.ID)
 		seen += keysWant(g, 200, "/", "X-API-Key: "+rotated.Key)
 		_, complaint, _ := testbed.Run(t, g.Dir, "keys", "revoke", k.Key)
+		keysWant(g, 429, "/"+k.Key+"?api_key="+k.Key, "X-Request-Id: "+k.Key) // in places where it does not belong
+		_, metrics := g.get(g.AdminURL + "/metrics")
 		g.Stop()
-		stored := dump()
-		if !strings.Contains(stored, later.ID) {
-			t.Fatal("the dump is not of the records")
+		stored, accesses := dump(), keysRead(filepath.Join(g.Dir, "access.log"))
+		if !strings.Contains(stored, later.ID) || !strings.Contains(accesses, later.ID) || !strings.Contains(metrics, "failed-authentication") {
+			t.Fatal("the records, the access log or the metrics were not read")
 		}
 		for place, text := range map[string]string{
 			"a refusal": said, "the upstream": seen, "an error": complaint, "the log": g.Output(), "the records": stored,
+			"the metrics": metrics, "the access log": accesses,
 			"Redis": fmt.Sprint(redis.Do("KEYS", "*")), "a list": keysRun(g, "keys list --json") + keysRun(g, "audit"),
 		} {
 			for _, secret := range append(secrets, later.Key, rotated.Key) {
@@ -256,6 +259,30 @@ func TestAnAcknowledgedKeySurvivesSIGKILL(t *testing.T) {
 			keysWant(g, 200, "/", "X-API-Key: "+key)
 		}
 	})
+}
+
+const keysBlockPolicy = `
+limits:
+  strict:  {per: [ip], window: {limit: 1000000, period: 1h}, on_failure: closed}
+  lenient: {per: [ip], window: {limit: 1000000, period: 1h}, on_failure: open}
+  trial:   {per: [ip], window: {limit: 1000000, period: 1h}, on_failure: closed, shadow: true}
+routes:
+  - {match: /lenient, limits: [lenient, trial], final: true}
+  - {match: /, limits: [strict]}`
+
+func TestANodeThatHasNeverReadTheOverridesFailsClosedLimits(t *testing.T) {
+	t.Parallel()
+	db := testbed.StartPostgres(t)
+	early := startGateway(t, "records: "+db.URL+keysBlockPolicy, nil)
+	keysRun(early, "override block strict ip=127.0.0.1")
+	keysAwait(early, "Accept: */*", "403")
+	db.Stop()
+	late := startGateway(t, "records: "+db.URL+keysBlockPolicy, nil)
+	early.expect("/", 403)
+	late.expect("/", 503)
+	late.expect("/lenient", 200)
+	db.Start()
+	keysAwait(late, "Accept: */*", "403")
 }
 
 func TestWithTheDatabaseDownKeysGetGraceAndThen503(t *testing.T) {

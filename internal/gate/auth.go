@@ -86,6 +86,11 @@ func CredentialOf(ctx context.Context) *Credential {
 
 // authenticate runs for every identified request.
 func (c *call) authenticate() *reply.Refusal {
+	if m := c.gate.auth.mirror; m != nil && m.Blind() {
+		if refusal := c.needOverrides(); refusal != nil {
+			return refusal
+		}
+	}
 	if c.policy.Keys.Failures == nil {
 		return nil // no route has auth
 	}
@@ -111,6 +116,16 @@ func (c *call) authenticate() *reply.Refusal {
 	c.scrub(secret)
 	if c.plan.Auth != "" {
 		c.vouch(&who)
+	}
+	return nil
+}
+
+// needOverrides refuses a request that pays a closed limit, on a node that cannot tell whether its caller is blocked.
+func (c *call) needOverrides() *reply.Refusal {
+	for _, pl := range c.plan.Limits {
+		if l := pl.Limit; pl.Posture == policy.Closed && !l.Shadow {
+			return &reply.Refusal{Code: reply.LimiterUnavailable, Limit: l.Name, Detail: "The limit " + l.Name + " cannot be applied at the moment."}
+		}
 	}
 	return nil
 }

@@ -25,7 +25,7 @@
 // The copy is believed until the policy's grace has passed since the start of the
 // last round that succeeded. After that, and for any key that is not in the copy,
 // the answer is that nobody knows, never that the key is false. Overrides stay as
-// they were last seen.
+// they were last seen. A node that has never seen them says so: see [Mirror.Blind].
 //
 // If the database's history no longer contains the last change that was read, as
 // after a restore, the copy is built again from nothing.

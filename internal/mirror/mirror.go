@@ -37,6 +37,7 @@ type Mirror struct {
 	born    time.Time
 	readAt  atomic.Int64 // since born: the start of the last round that succeeded
 	failing atomic.Bool
+	blind   atomic.Bool
 	next    atomic.Pointer[round]
 	wake    chan struct{}
 	used    chan string
@@ -73,6 +74,7 @@ func New(p *policy.Policy, opener records.Opener, log *slog.Logger) (*Mirror, er
 		return nil, err
 	}
 	m.makeRound(ctx)
+	m.blind.Store(m.failing.Load())
 	m.running.Go(func() { m.follow(ctx) })
 	m.running.Go(func() { m.writeUses(ctx) })
 	return m, nil
@@ -173,6 +175,10 @@ func (m *Mirror) believed(now time.Time) bool {
 	readAt := time.Duration(m.readAt.Load())
 	return readAt != 0 && now.Sub(m.born)-readAt < m.policy.Load().Keys.Grace
 }
+
+// Blind reports that the records have been out of reach ever since the start,
+// so that there may be overrides, blocks among them, that the copy lacks.
+func (m *Mirror) Blind() bool { return m.blind.Load() }
 
 // Knows reports whether a secret is in the copy as it stands.
 func (m *Mirror) Knows(secret string) bool {

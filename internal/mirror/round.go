@@ -88,6 +88,7 @@ func (m *Mirror) refresh(ctx context.Context, began time.Duration) error {
 	if err == nil {
 		m.copy.Store(c)
 		m.readAt.Store(int64(max(began, 1)))
+		m.blind.Store(false)
 	}
 	return err
 }
