@@ -12,7 +12,7 @@ import (
 )
 
 func policyCommands() []*cobra.Command {
-	return []*cobra.Command{checkCommand(), explainCommand(), importCommand(), simulateCommand()}
+	return []*cobra.Command{checkCommand(), explainCommand(), importCommand(), simulateCommand(), schemaCommand()}
 }
 
 func checkCommand() *cobra.Command {
