@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"net/http"
 	"net/http/httptest"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
@@ -28,7 +29,7 @@ routes: [{match: /, limits: [calls, time]}]`)
 	live := map[string]int{}
 	for i := range 60 {
 		req, _ := http.NewRequest(http.MethodGet, weir.URL+"/?ms="+strconv.Itoa(1+i%3*450), nil)
-		req.Header.Set("X-Tenant", "t"+strconv.Itoa(i%3))
+		req.Header.Set("X-Tenant", "<script>"+strconv.Itoa(i%3))
 		resp, err := http.DefaultClient.Do(req)
 		if err != nil {
 			t.Fatal(err)
@@ -46,6 +47,13 @@ routes: [{match: /, limits: [calls, time]}]`)
 	if err := json.Unmarshal([]byte(stdout), &got); err != nil || len(live) != 2 || got.Requests != 60 || got.Admitted+got.Refused != 60 ||
 		got.Codes["rate_limited"] != live["rate_limited"] || got.Codes["time_limited"] != live["time_limited"] {
 		t.Errorf("simulated %+v, live %v: %v %s", got, live, err, stderr)
+	}
+
+	testbed.Run(t, weir.Dir, "simulate", "access.log", "--html", "report.html", "--spare", "100%")
+	page := openDashboard(t, "file://"+filepath.Join(weir.Dir, "report.html"))
+	page.sees("main", "60 requests", "tenant=<script>2", "limit: 20")
+	if plots := page.read(`document.querySelectorAll(".plot svg *").length`); plots == "0" {
+		t.Error("the report has no plot")
 	}
 }
 
