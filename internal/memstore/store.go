@@ -180,6 +180,9 @@ func (s *Store) Settle(charges []counter.Charge) {
 		now := s.clock.now(c.Rule)
 		e.shard.mu.Lock()
 		r := e.readLocked(c.Rule, now)
+		if r.Shape == meter.Window && r.Idle(e.state) {
+			r = c.Rule // the window that Adjust may reopen is the call's own
+		}
 		e.state = r.Adjust(e.state, e.now, c.Amount, c.Window)
 		e.storeLocked(r, &e.state)
 		e.shard.mu.Unlock()

@@ -30,3 +30,15 @@ func TestSettlementLeavesACallerUnderItsNewerNumbers(t *testing.T) {
 		}
 	}
 }
+
+func TestLateDebtLastsNoLongerThanTheNewerPeriod(t *testing.T) {
+	r := newRig(t, "window: {limit: 10, period: 1h}")
+	running := r.take("a", 1)
+	r.use(limitOf(t, "window: {limit: 10, period: 1m}"))
+	r.now = r.now.Add(2 * time.Minute)
+	running.Amount = 100
+	r.Settle([]counter.Charge{running})
+	if c := r.take("a", 1); c.Wait > time.Minute {
+		t.Errorf("the caller must wait %v", c.Wait)
+	}
+}
