@@ -123,7 +123,8 @@ func TestOneKeyHasOneAllowanceAndBadKeysAreLimitedByAddress(t *testing.T) {
 			secrets = append(secrets, keys.NewSecret("weir_sk_"))
 			said += keysWant(g, status, "/few", "Authorization: Bearer "+secrets[i+1])
 		}
-		if counters := fmt.Sprint(redis.Do("KEYS", "*")); len(strings.Fields(counters)) > 4 {
+		// The store's own keys come and go. A counter is a digest: one here for the key, and one for the address.
+		if counters := fmt.Sprint(redis.Do("KEYS", "weir:1:"+strings.Repeat("[^:]", 20))); len(strings.Fields(counters)) != 2 {
 			t.Errorf("bad keys left counters: %s", counters)
 		}
 
