@@ -1,7 +1,6 @@
 package memstore
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/weir/weir/internal/meter"
@@ -15,7 +14,7 @@ func (sh *shard) makeRoomLocked(now meter.Instant) bool {
 		return true
 	}
 	if now >= sh.crowdedUntil {
-		batch := max(1, sh.most/32)
+		batch := max(1, sh.most/16)
 		sh.sweepLocked(now)
 		if excess := sh.used - (sh.most - batch); excess > 0 {
 			sh.evictLocked(now, excess)
@@ -43,19 +42,15 @@ func (sh *shard) sweepLocked(now meter.Instant) {
 	}
 }
 
-// evictLocked drops up to n of the callers that owe least, sparing all that would be refused.
+// evictLocked drops the n callers that owe least, sparing all that would be refused.
 func (sh *shard) evictLocked(now meter.Instant, n int) {
 	if sh.rule.Shape == meter.Concurrency {
 		return
 	}
-	type debtor struct {
-		hash uint64
-		owes int64
-	}
 	var (
-		debtors = make([]debtor, 0, sh.used)
-		s       meter.State
-		o       meter.Outcome
+		hashes, ranks = make([]uint64, 0, sh.used), make([]uint64, 0, sh.used)
+		s             meter.State
+		o             meter.Outcome
 	)
 	for i, sl := range sh.slots {
 		if sl.hash == 0 {
@@ -63,19 +58,22 @@ func (sh *shard) evictLocked(now meter.Instant, n int) {
 		}
 		r := sh.readLocked(i, now, &s)
 		if r.Describe(s, now, &o); o.Remaining >= min(max(sh.hold, sh.denied[sl.hash]), r.Size) {
-			debtors = append(debtors, debtor{sl.hash, r.Size - o.Remaining})
+			// Equal debtors go in an order unrelated to their slots, or one end of the array would empty while the other filled.
+			const lotBits = 14
+			lot := uint32(sl.hash>>8) * uint32(now|1) >> (32 - lotBits)
+			hashes, ranks = append(hashes, sl.hash), append(ranks, uint64(r.Size-o.Remaining)<<lotBits|uint64(lot))
 		}
 	}
-	// Equal debtors go in an order unrelated to their slots, or one end of the array would empty while the other filled.
-	slices.SortFunc(debtors, func(a, b debtor) int {
-		if a.owes != b.owes {
-			return cmp.Compare(a.owes, b.owes)
+	if len(ranks) == 0 {
+		return
+	}
+	sorted := slices.Clone(ranks)
+	slices.Sort(sorted)
+	for at, rank := range ranks {
+		if rank <= sorted[min(n, len(sorted))-1] {
+			i, _ := sh.findLocked(hashes[at])
+			sh.removeLocked(i)
+			sh.evicted++
 		}
-		return cmp.Compare(uint32(a.hash)*uint32(now|1), uint32(b.hash)*uint32(now|1))
-	})
-	for _, d := range debtors[:min(n, len(debtors))] {
-		i, _ := sh.findLocked(d.hash)
-		sh.removeLocked(i)
-		sh.evicted++
 	}
 }
