@@ -16,6 +16,7 @@ func CheckOpenAPI(policyFile, openAPIFile, server string) error {
 
 // CheckWrangler lists where the policy's limits and a Wrangler file's rate limit
 // bindings disagree. env, unless it is empty, is the one environment to read.
+// With none, a binding of the top level is not compared as the environments have it.
 func CheckWrangler(policyFile, wranglerFile, env string) error {
 	return check(importer.CheckWrangler, policyFile, wranglerFile, env)
 }

@@ -41,7 +41,10 @@ func CheckWrangler(p *policy.Policy, path, env string) (*Report, error) {
 	for _, b := range w.Bindings {
 		faults := len(r.Faults)
 		limits := slices.DeleteFunc(slices.Clone(p.Limits), func(l *policy.Limit) bool { return l.Name != b.Name && !slices.Contains(l.Bindings, b.Name) })
-		if len(limits) == 0 {
+		if b.Contested {
+			r.faultf("binding %q differs between environments, and the top level has none: choose the one that the policy is for", b.Name)
+			continue
+		} else if len(limits) == 0 {
 			r.faultf("binding %q has no limit: declare one of that name, or give one binding: %s", b.Name, quote(b.Name))
 		}
 		for _, l := range limits {

@@ -83,9 +83,10 @@ func unmarshalJSONC(text []byte, doc *object) (err error) {
 func nesting(text []byte) (deepest int) {
 	depth := 0
 	for _, b := range text {
-		if b == '[' || b == '{' {
+		switch b {
+		case '[', '{':
 			depth++
-		} else if b == ']' || b == '}' {
+		case ']', '}':
 			depth--
 		}
 		deepest = max(deepest, depth)

@@ -39,6 +39,12 @@ func (w Wrangler) Draft(postures []string) (*Draft, error) {
 			}
 			posture, bindings = cmp.Or(posture, chosen[b.Name]), append(bindings, quote(b.Name))
 		}
+		for _, b := range group {
+			if posture != "" && cmp.Or(chosen[b.Name], chosen[""]) != posture {
+				giver := group[slices.IndexFunc(group, func(b Binding) bool { return chosen[b.Name] != "" })]
+				w.notef("binding %q fails %s, since it shares a counter with %q: a route's on_failure: closed tightens that", b.Name, posture, giver.Name)
+			}
+		}
 		mark := "true"
 		if len(group) > 1 || name != first.Name {
 			mark = "[" + strings.Join(bindings, ", ") + "]"

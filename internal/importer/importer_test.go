@@ -82,7 +82,7 @@ func TestEachFormOfAConfigGivesAPolicyThatAgreesWithIt(t *testing.T) {
 	} {
 		path := write(t, name, text)
 		draft := must(must(ReadWrangler(path, "")).Draft([]string{"closed", "CHAT_PUBLIC=open"}))
-		wantLines(t, draft.Notes, `"mitigation_timeout"`, `300 per 10s in the environment "staging"`, `"CHAT" and "OLD" share a counter`, "per ip", "routes", "stricter")
+		wantLines(t, draft.Notes, `"mitigation_timeout"`, `300 per 10s in the environment "staging"`, `"CHAT" and "OLD" share a counter`, `"CHAT" fails open`, "per ip", "routes", "stricter")
 		p := parse(draft.Policy)
 		if chat, old := p.Limit("CHAT"), p.Limit("OLD"); len(p.Limits) != 2 || chat.Rule.Size != 30 || len(chat.Bindings) != 2 ||
 			chat.OnFailure != policy.Open || old.Rule.Size != 5 || old.OnFailure != policy.Closed {
@@ -193,5 +193,41 @@ func TestDescriptionThatWouldPassByDefaultIsAnError(t *testing.T) {
 		if _, err := CheckOpenAPI(parse(coveredPolicy), write(t, "api.yaml", text), ""); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gave %v, want %q", text, err, want)
 		}
+	}
+}
+
+func TestPostureTakenFromASharedCounterIsListed(t *testing.T) {
+	w := must(ReadWrangler(write(t, "w.toml", workerTOML), ""))
+	const note = `binding "CHAT_PUBLIC" fails open, since it shares a counter with "CHAT"`
+	for postures, want := range map[string]bool{"closed CHAT=open": true, "CHAT=open": true, "open CHAT=open": false, "closed": false} {
+		if draft := must(w.Draft(strings.Fields(postures))); strings.Contains(draft.Policy, note) != want {
+			t.Errorf("%q gave\n%s", postures, draft.Policy)
+		}
+	}
+}
+
+func TestBindingsInAnotherTableAreListed(t *testing.T) {
+	text := strings.ReplaceAll(workerTOML, "[[env.staging.ratelimits]]", "[[previews.ratelimits]]")
+	wantLines(t, must(ReadWrangler(write(t, "w.toml", text), "")).Notes, `"previews" are not read`, "mitigation_timeout")
+}
+
+func TestEnvironmentsThatDisagreeNeedOneChosen(t *testing.T) {
+	path := write(t, "w.toml", `
+env.dev.ratelimits = [{name = "CHAT", namespace_id = "1", simple = {limit = 300, period = 60}}]
+env.production.ratelimits = [{name = "CHAT", namespace_id = "2", simple = {limit = 30, period = 60}}]`)
+	p := parse("limits: {CHAT: {per: [ip], window: {limit: 300, period: 1m}, on_failure: open}}\nroutes: [{match: /, limits: [CHAT]}]")
+	wantLines(t, must(CheckWrangler(p, path, "")).Faults, `"CHAT" differs between environments`)
+	wantLines(t, must(CheckWrangler(p, path, "dev")).Faults)
+}
+
+func TestNoOperationOrServerIsPassedOver(t *testing.T) {
+	const head = "openapi: 3.0.3\nservers: [{url: /v1}]\n"
+	for text, want := range map[string][]string{
+		"openapi: 3.0.3\nservers: [{url: '/{v}', variables: {v: {default: v1, enum: [v1, v2]}}}]\npaths: {/health: {get: {}}}": {"GET /health matches no route at localhost/v2"},
+		head + "paths: {/health: {get: {}}}\nx-ms-paths: {'/blobs?comp=list': {get: {}}}":                                      {"GET /blobs?comp=list matches no route"},
+		head + "paths: {'/users/{id}': {x-amazon-apigateway-any-method: {}}}":                                                  {"DELETE", "OPTIONS", "PATCH", "POST", "PUT"},
+		head + "paths: {/health: {get: {$ref: '#/x-get'}}}\nx-get: {servers: [{url: /v2}]}":                                    {"GET /health matches no route at localhost/v2"},
+	} {
+		wantLines(t, must(CheckOpenAPI(parse(coveredPolicy), write(t, "api.yaml", text), "")).Faults, want...)
 	}
 }

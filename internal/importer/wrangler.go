@@ -19,6 +19,8 @@ type Binding struct {
 	Period          time.Duration
 	// Env is the environment that declares it, or empty for the top level.
 	Env string
+	// Contested says that only environments declare it, and with different numbers.
+	Contested bool
 }
 
 func (b Binding) numbers() string { return fmt.Sprintf("%d per %.0fs", b.Limit, b.Period.Seconds()) }
@@ -72,9 +74,11 @@ var rateLimitWord = regexp.MustCompile(`(?i)^\s*rate[-_ ]?limit(s|er|ers|ing)?\s
 
 // readScope reads the top level or one environment, in the present form and the older, unsafe one.
 func (w *Wrangler) readScope(scope object, env string) error {
-	for key := range scope {
+	for _, key := range slices.Sorted(maps.Keys(scope)) {
 		if key != "ratelimits" && rateLimitWord.MatchString(key) {
 			return fmt.Errorf("%q is not a key that Wrangler reads; it must be ratelimits", key)
+		} else if table, _ := scope[key].(object); table["ratelimits"] != nil {
+			w.notef("the ratelimits under %q are not read: only those of the top level and of an environment are", key)
 		}
 	}
 	entries, err1 := field[[]any](scope, "ratelimits", "a list, such as [[ratelimits]]")
@@ -152,6 +156,7 @@ func (w *Wrangler) add(b Binding) {
 	if i < 0 {
 		w.Bindings = append(w.Bindings, b)
 	} else if first := w.Bindings[i]; first.numbers() != b.numbers() {
+		w.Bindings[i].Contested = first.Env != ""
 		w.notef("binding %q is %s in the environment %q, and is taken as %s; choose that environment with --env", b.Name, b.numbers(), b.Env, first.numbers())
 	}
 }
