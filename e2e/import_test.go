@@ -28,3 +28,13 @@ func TestImportedPolicyPassesTheChecksUntilItDrifts(t *testing.T) {
 		}
 	}
 }
+
+func TestAChoiceForAFileThatIsNotCheckedIsAnError(t *testing.T) {
+	t.Parallel()
+	for flag, needs := range map[string]string{"--env": "--wrangler", "--server": "--openapi"} {
+		_, stderr, exit := testbed.Run(t, testbed.Root(t), "check", "-c", "examples/praxa.yaml", flag, "production")
+		if exit == 0 || !strings.Contains(stderr, needs) {
+			t.Errorf("%s: exit %d, %s", flag, exit, stderr)
+		}
+	}
+}

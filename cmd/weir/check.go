@@ -75,6 +75,11 @@ func comparisonFlags(cmd *cobra.Command) func(*policy.Policy) ([]*importer.Repor
 	openapi := flags.StringArray("openapi", nil, "fail unless each operation in this OpenAPI `file` meets a limit or is exempted")
 	server := flags.String("server", "", "with --openapi: the `URL` that its paths are under, in place of its servers")
 	return func(p *policy.Policy) (reports []*importer.Report, err error) {
+		if *env != "" && len(*wrangler) == 0 {
+			return nil, errors.New("--env chooses an environment of a Wrangler file: name one with --wrangler")
+		} else if *server != "" && len(*openapi) == 0 {
+			return nil, errors.New("--server replaces the servers of an OpenAPI file: name one with --openapi")
+		}
 		add := func(r *importer.Report, failure error) { reports, err = append(reports, r), errors.Join(err, failure) }
 		for _, file := range *wrangler {
 			add(importer.CheckWrangler(p, file, *env))
