@@ -10,6 +10,9 @@ static_resources:
                 stat_prefix: edge
                 # So that the address is that of the peer, whatever X-Forwarded-For it sends.
                 use_remote_address: true
+                # Rules match a path as text, so these keep //login and /a/../login from passing by the one for /login.
+                normalize_path: true
+                merge_slashes: true
                 route_config:
                   virtual_hosts:
                     - name: api

@@ -123,6 +123,11 @@ func (in *admission) question(p *policy.Policy, r *http.Request) (*gate.Question
 			if l == nil {
 				return nil, fmt.Errorf("the limit %.64q is not declared", name)
 			}
+			for _, a := range l.Per {
+				if _, ok := given[a]; !ok && a.Source == policy.FromHeader && asked.Header[a.Field] != nil {
+					return nil, fmt.Errorf("the attribute %s is read from headers only with a method and a url: give it under attributes", a.Name)
+				}
+			}
 			if !slices.ContainsFunc(q.Plan.Limits, func(pl policy.PlanLimit) bool { return pl.Limit == l }) {
 				q.Plan.Limits = append(q.Plan.Limits, policy.PlanLimit{Limit: l, Posture: l.OnFailure})
 			}

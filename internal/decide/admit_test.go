@@ -236,3 +236,13 @@ routes:
 		r.expect(400, fault, "POST /v1/admit", body)
 	}
 }
+
+func TestNamedLimitsAreNotCountedByAddressWhenAHeaderIsGiven(t *testing.T) {
+	r := newRig(t, `
+decide: {}
+attributes: {session: {header: X-Session, trust: client}}
+limits: {sessions: {per: [session], window: {limit: 1, period: 1h}, on_failure: closed}}
+`, "")
+	r.expect(400, "give it under attributes", "POST /v1/admit", `{"limits": ["sessions"], "headers": {"X-Session": "1"}, "attributes": {"ip": "192.0.2.1"}}`)
+	r.ask("", `{"limits": ["sessions"], "headers": {"X-Session": "1"}, "attributes": {"session": "1"}}`)
+}

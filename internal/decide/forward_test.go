@@ -56,3 +56,13 @@ func TestEnvoyAsksByRepeatingTheRequest(t *testing.T) {
 	r.expect(400, "invalid_request", "POST /auth/../v1/admit", `{"limits": ["logins"]}`, envoy...)
 	r.expect(400, "disagree", "POST /auth/login", "", append(envoy, "X-Forwarded-Uri", "/")...)
 }
+
+func TestAPreflightCannotCarryAnotherMethodPastItsKey(t *testing.T) {
+	r := newRig(t, "decide: {forward_auth: true}\nroutes: [{match: POST /run, auth: key, limits: []}]", "")
+	preflight := []string{"X-Forwarded-Method", "OPTIONS", "X-Forwarded-Uri", "/run", "Origin", "https://app.example.com", "Access-Control-Request-Method", "POST"}
+	r.expect(200, "", "GET /auth", "", preflight...)
+	for _, name := range []string{"X-HTTP-Method-Override", "X-HTTP-Method", "X-Method-Override"} {
+		r.expect(400, "preflight", "GET /auth", "", append(preflight, name, "POST")...)
+		r.ask("invalid_request", `{"method": "OPTIONS", "url": "/run", "headers": {"Origin": "null", "Access-Control-Request-Method": "POST", "`+name+`": "POST"}}`)
+	}
+}

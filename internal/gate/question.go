@@ -46,6 +46,9 @@ func (g *Gate) Ask(p *policy.Policy, q *Question, h http.Header) (Answer, error)
 	} else {
 		a.Refusal = c.identify()
 	}
+	if a.Refusal == nil && c.plan.Preflight && overridesMethod(c.request.Header) {
+		a.Refusal = reply.Invalid("A CORS preflight cannot have a header that overrides its method.")
+	}
 	if a.Plan = c.plan; a.Refusal == nil && q.Identified != nil {
 		if err := q.Identified(c.plan, c.caller.Values); err != nil {
 			return a, err
@@ -68,4 +71,9 @@ func (g *Gate) Ask(p *policy.Policy, q *Question, h http.Header) (Answer, error)
 		a.Ticket = &engine.Ticket{Charges: slices.Clone(c.ticket.Charges), Terms: slices.Clone(c.ticket.Terms)}
 	}
 	return a, nil
+}
+
+// overridesMethod finds what the gateway would take off a preflight. An asker would pass it on, with no key checked.
+func overridesMethod(h http.Header) bool {
+	return h["X-Http-Method-Override"] != nil || h["X-Http-Method"] != nil || h["X-Method-Override"] != nil
 }
