@@ -145,6 +145,7 @@ func TestEachPostureHoldsThroughEachOutage(t *testing.T) {
 			t.Parallel()
 			url, begin, end := outage(t)
 			fleet, _ := startFleet(t, 3, url, `
+admin: {listen: 127.0.0.1:0}
 limits:
   open: {per: [user], window: {limit: 1, period: 1h}, on_failure: open}
   closed: {per: [user], window: {limit: 1000, period: 1h}, on_failure: closed}
@@ -167,6 +168,17 @@ routes:
 			fleetExpect(t, "tightened", fleetCrowd(t, fleet, 30, "/tightened", "a"), map[int]int{503: 30})
 			fleetExpect(t, "local", fleetCrowd(t, fleet, 90, "/local", "a"), map[int]int{200: 30, 429: 60})
 			fleet[0].AwaitOutput("the counter store is unavailable")
+			_, metrics := observeGet(t, fleet[0].AdminURL+"/metrics")
+			for _, want := range []string{
+				`weir_posture_decisions_total{limit="open",posture="open"} 10`,
+				`weir_posture_decisions_total{limit="open",posture="closed"} 10`,
+				`weir_posture_decisions_total{limit="local",posture="local"} 30`,
+				`weir_posture_in_force{limit="closed",posture="closed"} 1`,
+			} {
+				if !strings.Contains(metrics, "\n"+want+"\n") {
+					t.Errorf("no %s in\n%s", want, metrics)
+				}
+			}
 
 			end()
 			testbed.Eventually(t, "the store to count again", counting)

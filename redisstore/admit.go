@@ -86,7 +86,7 @@ func (s *Store) decideBySlot(ops []op, charges []counter.Charge) {
 		return cmp.Or(cmp.Compare(breadth(&charges[x.charge]), breadth(&charges[y.charge])),
 			cmp.Compare(x.rule.Size/max(x.amount, 1), y.rule.Size/max(y.amount, 1)))
 	})
-	var failed []*lane
+	var silent []*lane
 	blocked := false
 	for start := 0; start < len(ops); {
 		end := start + 1
@@ -103,8 +103,8 @@ func (s *Store) decideBySlot(ops []op, charges []counter.Charge) {
 				slot[i].kind = look
 			}
 		}
-		if slices.Contains(failed, l) || !l.decide(slot) {
-			failed = append(failed, l)
+		if slices.Contains(silent, l) || !l.decide(slot) {
+			silent = append(silent, l)
 		} else if slices.ContainsFunc(slot, func(o op) bool { return o.kind == take && !o.taken }) {
 			blocked = true
 			s.refund(earlier)

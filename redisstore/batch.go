@@ -20,6 +20,8 @@ type batch struct {
 	lane   *lane
 	chores []op
 	calls  []*call
+	// away is the calls as the alarm sees them during the round trip. The lane's mutex guards it.
+	away []*call
 	// receipt is set for a lone caller, and unheard is its request if that may have run unanswered.
 	receipt receipt
 	unheard []op
@@ -64,6 +66,7 @@ func (b *batch) send(ctx context.Context, span time.Duration) {
 		}
 		_, _ = pipe.Exec(ctx)
 	}
+	b.disarm()
 	b.receive(sent, s.uptime())
 }
 
@@ -134,6 +137,9 @@ func (b *batch) receive(sent, received time.Duration) {
 		if !l.store.layout.cluster && (redis.HasErrorPrefix(failure, "MOVED") || redis.HasErrorPrefix(failure, "CROSSSLOT")) {
 			failure = fmt.Errorf("%w: the server is part of a cluster, so start the URL with redis+cluster://", failure)
 		}
+		if errors.Is(failure, context.Canceled) {
+			failure = errTimeout
+		}
 		l.strike(failure)
 	}
 	if migrating {
@@ -144,7 +150,7 @@ func (b *batch) receive(sent, received time.Duration) {
 // answer wakes the callers, and gives back what was taken for one that has left.
 func (b *batch) answer(s *script) {
 	for _, c := range s.calls {
-		if !c.finish(true) {
+		if !c.finish(answered) {
 			b.again.chores = appendRefunds(b.again.chores, c.ops)
 		}
 	}
@@ -176,7 +182,7 @@ func (b *batch) fail(s *script, mayHaveRun bool) {
 		if mayHaveRun && s.receipt.serial != "" {
 			b.unheard = slices.Clone(c.ops)
 		}
-		c.finish(false)
+		c.finish(failed)
 	}
 }
 

@@ -9,18 +9,23 @@ import (
 // A call is a request that waits for its answer. Its ops share a hash tag.
 type call struct {
 	ops []op
-	// claimed goes to whichever comes first: the lane, which then answers, or
-	// the caller's timeout, which leaves the call to the lane for good.
+	// deadline is the uptime at which its caller is turned away.
+	deadline time.Duration
+	// claimed goes to whichever comes first: an answer, or the deadline, which leaves the call to the lane for good.
 	claimed atomic.Bool
-	done    chan bool
-	timer   *time.Timer
+	done    chan ending
 }
 
-var calls = sync.Pool{New: func() any {
-	c := &call{done: make(chan bool, 1), timer: time.NewTimer(time.Hour)}
-	c.timer.Stop()
-	return c
-}}
+// An ending is what a caller wakes to.
+type ending uint8
+
+const (
+	answered ending = iota
+	failed
+	timedOut
+)
+
+var calls = sync.Pool{New: func() any { return &call{done: make(chan ending, 1)} }}
 
 func newCall(ops []op) *call {
 	c := calls.Get().(*call)
@@ -30,31 +35,22 @@ func newCall(ops []op) *call {
 }
 
 // finish wakes the caller, and reports false if it has left.
-func (c *call) finish(answered bool) bool {
+func (c *call) finish(e ending) bool {
 	if !c.claimed.CompareAndSwap(false, true) {
 		return false
 	}
-	c.done <- answered
+	c.done <- e
 	return true
 }
 
 // wait copies the answers to ops, if they come in time. The caller must not use c afterwards.
-func (c *call) wait(timeout time.Duration, ops []op) (answered, timedOut bool) {
-	if len(c.done) == 0 {
-		c.timer.Reset(timeout)
-	}
-	select {
-	case answered = <-c.done:
-		c.timer.Stop()
-	case <-c.timer.C:
-		if c.claimed.CompareAndSwap(false, true) {
-			return false, true
-		}
-		answered = <-c.done
-	}
-	if answered {
+func (c *call) wait(ops []op) ending {
+	e := <-c.done
+	if e == answered {
 		copy(ops, c.ops)
 	}
-	calls.Put(c)
-	return answered, false
+	if e != timedOut {
+		calls.Put(c)
+	}
+	return e
 }

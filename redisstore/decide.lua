@@ -104,7 +104,7 @@ local untimely = now < from or now > till
 -- end if it has an entry in expiries: its new expiry, or true to keep the one it
 -- has, which costs a third as much.
 local values, expiries = call('MGET', unpack(keys, 1, counters)), {}
-local reply, replies = { encode('<BI7', untimely and 1 or 0, now), false }, 1
+local reply, replies = { encode('<BI7', untimely and 1 or 0, now), unpack(keys) }, 1 -- the keys only make room
 
 -- The operations of one request are applied as if it will be admitted. If one
 -- of them blocks, the earlier ones are undone and all are read again, unspent.
@@ -129,19 +129,20 @@ while pos <= last do
   for k = first, final do repeat -- once, so that break leads to the next key
     -- A request that only fits into a running window moves its units and nothing
     -- else, and is never undone. Writing just those halves what it costs.
-    if alone and values[k] and not expiries[k] and #values[k] == STATE_SIZE then
-      local units, at, keptCount = decode('<xI7I7I7', values[k])
+    local value, write = values[k], expiries[k]
+    if alone and value and not write and #value == STATE_SIZE then
+      local units, at, keptCount = decode('<I7I7I7', value, 2)
       if keptCount == count and now < at and units + amount <= size then
         local head = encode('<BI7I7', 2, units + amount, at)
         call('SETRANGE', keys[k], '0', head)
         replies = replies + 1
-        values[k], reply[replies], start, repliesBefore = nil, head, pos, replies
+        reply[replies] = head
+        values[k], start, repliesBefore = nil, pos, replies
         break
       end
     end
 
-    local spend, value, write = admit and kind <= SHADOW, values[k], expiries[k]
-    local taken, changed, answer = false, false, nil
+    local spend, taken, changed, answer = admit and kind <= SHADOW, false, false, nil
     if untimely and kind ~= SETTLE then -- skipped
     elseif shape == CONCURRENCY then
       -- Leases are members of a sorted set, scored by the millisecond in which they lapse.
@@ -174,9 +175,13 @@ while pos <= last do
         units, part, at, level, keptCount, keptPer, expiry = 0, 0, bucket and now or 0, 0, count, per, 0
       end
 
-      -- Adopt. An untimely settlement knows no calendar, and leaves a running window to the next call.
+      -- Adopt. A settlement has the numbers that its call began under, so the caller keeps its own.
+      local count, per, levels, other = count, per, levels, keptCount ~= count or keptPer ~= per
+      if other and kind == SETTLE and (bucket or now < at) then
+        count, per, levels, other = keptCount, keptPer, math.max(levels, level), bucket
+      end
       if level + levels > 0 then level, changed = math.min(level, levels), true end
-      if (keptCount ~= count or keptPer ~= per) and (bucket or ends or now >= at) then
+      if other then
         if bucket then
           lib = lib or unusual()
           units, part, at = lib.adopt(units, part, at, now, keptCount, keptPer, per)
@@ -257,7 +262,7 @@ while pos <= last do
   until true end
 end
 
-for k = 1, counters do
+for k = 1, next(expiries) and counters or 0 do
   local expiry = expiries[k]
   if expiry == true then
     call('SETRANGE', keys[k], '0', values[k])

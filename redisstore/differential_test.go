@@ -87,6 +87,8 @@ type ledger struct {
 	charge counter.Charge
 	rule   *meter.Rule
 	state  meter.State
+	// stored reports that the server has a key for it.
+	stored bool
 }
 
 func (l *ledger) advance(now meter.Instant) {
@@ -94,6 +96,17 @@ func (l *ledger) advance(now meter.Instant) {
 		l.state, l.rule = l.charge.Rule.Adopt(l.rule, l.state, now), l.charge.Rule
 	}
 	l.state = l.rule.Advance(l.state, now)
+}
+
+// settle leaves a balance under the rate or the window that it has, even if the charge names another.
+func (l *ledger) settle(now meter.Instant, delta int64) {
+	plain, named := *l.rule, l.charge.Rule
+	if plain.Step = 0; l.stored && (plain.Count != named.Count || plain.Per != named.Per || plain.Shape == meter.Window && now < l.state.At) {
+		l.state = plain.Advance(l.state, now)
+	} else {
+		l.advance(now)
+	}
+	l.state = l.rule.Adjust(l.state, now, delta, l.charge.Window)
 }
 
 func admitLedgers(ledgers []*ledger, now meter.Instant) (charges []counter.Charge) {
@@ -148,8 +161,7 @@ func TestTheScriptEqualsTheGoArithmetic(t *testing.T) {
 			}
 			if r.IntN(4) == 0 {
 				delta := anySize(r, []int64{max(1, first.rule.Size), meter.MaxOwed}[r.IntN(5)/4]) * []int64{1, -1}[r.IntN(2)]
-				first.advance(clock.now)
-				first.state = first.rule.Adjust(first.state, clock.now, delta, first.charge.Window)
+				first.settle(clock.now, delta)
 				countertest.Settle(s, first.charge, delta)
 			}
 			var request []counter.Charge
@@ -193,6 +205,7 @@ func checkStored(t *testing.T, where string, s *node, clock *clock, l *ledger) {
 		t.Fatalf("%s: state is %+v, want %+v", where, ops[0].state, l.state)
 	}
 	expiry := clock.server.Do("pexpiretime", s.layout.appendName(nil, k)).(int64)
+	l.stored = expiry != -2
 	if farthest := int64(9e15); expiry == -1 || expiry < farthest && !l.rule.Idle(l.rule.Advance(l.state, max(meter.Instant(expiry*1000), clock.now))) {
 		t.Fatalf("%s: %+v expires at %d", where, l.state, expiry)
 	}
@@ -241,6 +254,75 @@ func TestTheStoresClockChoosesTheMonth(t *testing.T) {
 		clock.set(meter.At(at))
 		if got := countertest.Admit(s, c); got.Wait != step.wait || got.Taken != (step.wait == 0) {
 			t.Errorf("at %s: %+v, want a wait of %v", step.at, got.Outcome, step.wait)
+		}
+	}
+}
+
+// TestABatchEqualsItsRequestsInTurn mixes, in one script call, the requests that share an operation with those that do not.
+func TestABatchEqualsItsRequestsInTurn(t *testing.T) {
+	t.Parallel()
+	server := testbed.StartRedis(t)
+	s, clock := startWithClock(t, server, settings(server.URL))
+	r := rand.New(rand.NewPCG(1, 3))
+	var ledgers []*ledger
+	for _, rule := range []*meter.Rule{countertest.Window(12, time.Minute), countertest.Bucket(12, 5*time.Second)} {
+		l := countertest.Limit(rule, "user")
+		for _, caller := range "abcdef" {
+			ledgers = append(ledgers, &ledger{charge: countertest.Charge(l, string(caller), 0), rule: rule})
+		}
+	}
+	for round := range 300 {
+		clock.set(clock.now + meter.Instant(r.Int64N(20e6)))
+		var calls []*call
+		var want []counter.Charge
+		for range 1 + r.IntN(30) {
+			together := []*ledger{ledgers[r.IntN(6+round%2*6)]}
+			if other := ledgers[r.IntN(len(ledgers))]; r.IntN(5) == 0 && other != together[0] {
+				together = append(together, other)
+			}
+			var ops []op
+			for _, l := range together {
+				l.charge.Amount = 1 + r.Int64N(6)/5
+				ops = append(ops, op{key: s.layout.key(&l.charge), kind: take, rule: l.rule, amount: l.charge.Amount})
+			}
+			calls, want = append(calls, newCall(ops)), append(want, admitLedgers(together, clock.now)...)
+		}
+		one := &script{calls: calls}
+		newBatch(s.lane(0)).encoder.encode(one, "eval", s.source, clock.now, clock.now)
+		if err := server.Client.Process(t.Context(), one); err != nil {
+			t.Fatal(err)
+		}
+		if _, err := decode(one.Val().(string), calls); err != nil {
+			t.Fatal(err)
+		}
+		for _, c := range calls {
+			for _, o := range c.ops {
+				got := want[0]
+				if o.report(&got); got != want[0] {
+					t.Fatalf("round %d:\n got %+v\nwant %+v", round, got, want[0])
+				}
+				want = want[1:]
+			}
+		}
+	}
+}
+
+func TestASettlementLeavesACallerUnderItsNewerNumbers(t *testing.T) {
+	t.Parallel()
+	server := testbed.StartRedis(t)
+	for _, rule := range []func(int64, time.Duration) *meter.Rule{countertest.Bucket, countertest.Window} {
+		s, clock := startWithClock(t, server, settings(server.URL))
+		c := countertest.Charge(countertest.Limit(rule(10, time.Second)), "", 1)
+		running := countertest.Admit(s, c)
+		clock.set(clock.now + 2e6)
+		if c.Rule, c.Amount = rule(10, time.Hour), 10; !countertest.Admit(s, c).Taken {
+			t.Fatalf("%v: the balance was not full", c.Rule.Shape)
+		}
+		countertest.Settle(s, running, 0)
+		balance(s, hourly(1, 1)) // after which the settlement has been applied
+		clock.set(clock.now + 2e6)
+		if got := balance(s, c); got.Remaining != 0 {
+			t.Errorf("%v: the old numbers gave back %d", c.Rule.Shape, got.Remaining)
 		}
 	}
 }

@@ -1,10 +1,12 @@
 package redisstore
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 const (
@@ -54,6 +56,14 @@ type lane struct {
 	strikes  int
 	dropped  int
 	closed   bool
+	// batches are the flushers'. alarmAt is the uptime at which alarm rings, if it is set.
+	batches []*batch
+	alarm   *time.Timer
+	alarmAt time.Duration
+	// loneDeadline is that of a lone caller under way, and interrupt ends its context.
+	loneDeadline time.Duration
+	loneContext  context.Context
+	interrupt    context.CancelFunc
 }
 
 func (l *lane) downLocked() bool { return l.strikes >= maxStrikes }
@@ -61,7 +71,8 @@ func (l *lane) downLocked() bool { return l.strikes >= maxStrikes }
 // decide sends ops as one request, and reports whether they were answered.
 func (l *lane) decide(ops []op) bool {
 	// The timeout is a promise to the caller, so a twentieth of it is kept for waking up.
-	c, wait := newCall(ops), l.store.timeout-l.store.timeout/20
+	c := newCall(ops)
+	c.deadline = l.store.uptime() + l.store.timeout - l.store.timeout/20
 	l.mu.Lock()
 	switch {
 	case l.downLocked() || l.closed || len(l.calls) >= maxWaiting:
@@ -69,22 +80,23 @@ func (l *lane) decide(ops []op) bool {
 		calls.Put(c)
 		return false
 	case l.flying+len(l.calls)+len(l.chores) == 0:
-		l.flying++
+		ctx := l.leaveAloneLocked(c)
 		l.mu.Unlock()
-		wait = l.sendAlone(c, wait)
+		l.sendAlone(ctx, c)
 	default:
 		l.calls = append(l.calls, c)
+		l.setAlarmLocked(c.deadline)
 		ready := l.readyLocked()
 		l.mu.Unlock()
 		if ready {
 			l.work.Signal()
 		}
 	}
-	answered, timedOut := c.wait(wait, ops)
-	if timedOut {
+	e := c.wait(ops)
+	if e == timedOut {
 		l.strike(errTimeout)
 	}
-	return answered
+	return e == answered
 }
 
 // post queues a chore. A settlement outlasts an outage, and a renewal does not need to.
@@ -102,8 +114,7 @@ func (l *lane) post(chore op) {
 }
 
 // flush sends batches until the lane is closed and has nothing that it can send.
-func (l *lane) flush() {
-	b := newBatch(l)
+func (l *lane) flush(b *batch) {
 	for l.fill(b) {
 		settling := len(b.chores) > 0
 		b.send(l.store.life, l.store.patience/2)
@@ -120,6 +131,12 @@ func (l *lane) land(b *batch, settling bool) bool {
 	l.flying--
 	if settling {
 		l.settling = false
+	}
+	if b == l.alone {
+		l.loneDeadline = 0
+	}
+	for _, c := range b.calls {
+		l.setAlarmLocked(c.deadline)
 	}
 	if len(b.chores)+len(b.calls) > 0 {
 		l.chores, l.calls = slices.Insert(l.chores, 0, b.chores...), slices.Insert(l.calls, 0, b.calls...)
@@ -159,7 +176,7 @@ func (l *lane) fill(b *batch) bool {
 			b.calls, size = append(b.calls, c), size+len(c.ops)
 		}
 	}
-	l.calls = slices.Delete(l.calls, 0, next)
+	l.calls, b.away = slices.Delete(l.calls, 0, next), append(b.away[:0], b.calls...)
 	l.flying++
 	l.settling = len(b.chores) > 0
 	if l.readyLocked() {
@@ -172,7 +189,7 @@ func (l *lane) fill(b *batch) bool {
 func (l *lane) turnAwayLocked() {
 	if l.downLocked() {
 		for _, c := range l.calls {
-			c.finish(false)
+			c.finish(failed)
 		}
 		l.calls = nil
 	}

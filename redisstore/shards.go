@@ -2,6 +2,7 @@ package redisstore
 
 import (
 	"errors"
+	"math"
 	"sync"
 	"time"
 
@@ -32,11 +33,16 @@ func (s *Store) openLane(tag uint16, greeting *sync.WaitGroup) *lane {
 	}
 	l = &lane{store: s, tag: tag, poke: make(chan struct{}, 1), closed: s.closed}
 	l.work.L, l.alone = &l.mu, newBatch(l)
+	l.alarm, l.alarmAt = time.AfterFunc(math.MaxInt64, l.ring), math.MaxInt64
+	l.alarm.Stop()
+	for range flushers {
+		l.batches = append(l.batches, newBatch(l))
+	}
 	l.name.Store(&s.name)
 	l.skew.Store(s.started.UnixMicro())
 	if s.lanes[tag] = l; !s.closed {
-		for range flushers {
-			s.flushing.Go(l.flush)
+		for _, b := range l.batches {
+			s.flushing.Go(func() { l.flush(b) })
 		}
 		greeting.Add(1)
 		s.watching.Go(func() { l.watch(greeting.Done) })

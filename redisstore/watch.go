@@ -68,13 +68,13 @@ func (w *watcher) beat() bool {
 		return false // a closed breaker would only queue callers behind those batches
 	}
 
-	c := &call{ops: []op{w.self(look)}, done: make(chan bool, 1)}
+	c := &call{ops: []op{w.self(look)}, done: make(chan ending, 1)}
 	c.ops[0].mark = 0
 	for try := 0; try < 3 && len(c.done) == 0; try++ { // the first tries may only load the script or learn the time
 		w.batch.chores, w.batch.calls = append(w.batch.chores[:0], w.self(renew)), append(w.batch.calls[:0], c)
 		w.batch.send(w.store.life, w.store.patience/2)
 	}
-	if len(c.done) == 0 || !<-c.done {
+	if len(c.done) == 0 || <-c.done != answered {
 		if cluster, ok := w.store.client.(*redis.ClusterClient); ok {
 			cluster.ReloadState(w.store.life)
 		}
