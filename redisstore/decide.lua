@@ -128,7 +128,7 @@ while pos <= last do
   local alone = shape == WINDOW and kind == TAKE and admit and more + undoCount == 0
   for k = first, final do repeat -- once, so that break leads to the next key
     -- A request that only fits into a running window moves its units and nothing
-    -- else, and is never undone. Writing just those halves what it costs.
+    -- else, and is never undone. Writing just those saves a third of its cost.
     local value, write = values[k], expiries[k]
     if alone and value and not write and #value == STATE_SIZE then
       local units, at, keptCount = decode('<I7I7I7', value, 2)

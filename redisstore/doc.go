@@ -9,6 +9,10 @@
 // There is no timer: a lone caller makes the round trip itself, at once, and
 // batches grow only as the load does.
 //
+// What is left of a decision's cost is mostly the server's: two look-ups of its
+// key, and one command to write it. Redis 7 has no write of many keys that keeps
+// their expiries, and no expiry for the fields of a hash.
+//
 // Settlements head the next batch, and no later batch leaves until that one is
 // answered. So a node's admission always sees that node's earlier settlements.
 //
@@ -29,7 +33,8 @@
 // That leaves a reply that is lost after the script ran. Nothing is sent twice
 // but the release of a lease, which is harmless to repeat. The holds of that one
 // batch stand, so the error is on the side of refusing. A lone caller cannot
-// stay for a late reply, so it goes alone only if it stakes one unit a limit.
+// stay for a late reply, so the script leaves it a copy, which the node reads
+// afterwards if it must.
 //
 // # Cluster
 //
