@@ -199,3 +199,25 @@ routes: [{match: /, limits: [calls]}]`)
 		}
 	}
 }
+
+func TestQuestionsAreLoggedWithNoDuration(t *testing.T) {
+	t.Parallel()
+	w := testbed.Serve(t, `
+decide: {listen: 127.0.0.1:0, forward_auth: true}
+observe: {access_log: access.log}
+attributes: {key: {header: X-Key, trust: client}}
+limits: {calls: {per: [key], window: {limit: 1, period: 1h}, on_failure: open}}
+routes: [{match: /, limits: [calls]}]`)
+	observeGet(t, w.Listener("decide")+"/auth", "X-Forwarded-Method", "GET", "X-Forwarded-Uri", "/a?b=hunter2", "X-Forwarded-For", "192.0.2.1", "X-Key", "hunter2")
+	reply, err := http.Post(w.Listener("decide")+"/v1/admit", "application/json", strings.NewReader(`{"limits":["calls"],"attributes":{"key":"hunter2"}}`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	reply.Body.Close()
+	w.Stop()
+	log, access := w.Output(), observeFile(w.Dir, "access.log")
+	if !strings.Contains(log, "msg=refused code=rate_limited limit=calls") || strings.Count(access, "\n") != 2 || !strings.Contains(access, `"path":"/a","ip":"192.0.2.1"`) ||
+		!strings.Contains(access, `"status":429`) || strings.Contains(access, "duration_ms") || strings.Contains(log+access, "hunter2") {
+		t.Errorf("the log is\n%s\nand the access log\n%s", log, access)
+	}
+}

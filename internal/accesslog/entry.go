@@ -36,7 +36,7 @@ type Entry struct {
 	Limit      string             `json:"limit,omitempty"`
 	RetryAfter float64            `json:"retry_after_ms,omitempty"`
 	Shadow     []string           `json:"shadow,omitempty"`
-	Duration   float64            `json:"duration_ms"`
+	Duration   *float64           `json:"duration_ms,omitempty"`
 	Cost       map[string]float64 `json:"cost,omitempty"`
 	RequestID  string             `json:"request_id,omitempty"`
 	TraceID    string             `json:"trace_id,omitempty"`
@@ -58,11 +58,16 @@ func (s *Scribe) Entry(r *gate.Report) *Entry {
 		return s.Salt.Of(text)
 	}
 	e := &Entry{
-		Version: Version, Time: r.Arrived.UTC().Truncate(time.Microsecond), Duration: millis(time.Since(r.Arrived)),
+		Version: Version, Time: r.Arrived.UTC().Truncate(time.Microsecond),
 		Method: plain(req.Method), Host: plain(req.Host), Status: r.Status, Outcome: r.Outcome(),
 		RequestID: plain(r.RequestID), TraceID: traceID(req.Header.Get("Traceparent")),
 	}
-	e.IP, _ = identity.ClientIP(p, req)
+	if !r.Asked {
+		e.Duration = new(millis(time.Since(r.Arrived)))
+	}
+	if req.RemoteAddr != "" {
+		e.IP, _ = identity.ClientIP(p, req)
+	}
 	var hidden []string
 	for i, value := range r.Values {
 		if a := p.Attributes[i]; value != "" && a.Index > policy.AttrHost {

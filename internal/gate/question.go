@@ -3,6 +3,7 @@ package gate
 import (
 	"net/http"
 	"slices"
+	"time"
 
 	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/internal/policy"
@@ -65,6 +66,9 @@ func (g *Gate) Ask(p *policy.Policy, q *Question, h http.Header) (Answer, error)
 	}
 	if c.decorate(h, a.Refusal != nil); a.Refusal != nil {
 		a.Body = p.Style.Render(h, c.request.Header, a.Refusal)
+	}
+	c.report = Report{Request: c.request, Arrived: time.Now(), Asked: true, RequestID: h.Get("X-Request-Id")}
+	if c.sendReport(a.Refusal); a.Refusal != nil {
 		return a, nil
 	}
 	if a.Told = c.told; c.ticket.Unsettled() {

@@ -19,6 +19,8 @@ type Report struct {
 	Values  []string
 	Request *http.Request
 	Arrived time.Time
+	// Asked marks a [Question], whose status, length and cost only the asker learns.
+	Asked bool
 	// Status is 0 if no reply began.
 	Status   int
 	Refusal  *reply.Refusal
