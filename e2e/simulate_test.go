@@ -49,9 +49,10 @@ routes: [{match: /, limits: [calls, time]}]`)
 		t.Errorf("simulated %+v, live %v: %v %s", got, live, err, stderr)
 	}
 
-	testbed.Run(t, weir.Dir, "simulate", "access.log", "--html", "report.html", "--spare", "100%")
+	testbed.WriteFile(t, weir.Dir, "junk.log", "<b>junk")
+	testbed.Run(t, weir.Dir, "simulate", "access.log", "junk.log", "--html", "report.html", "--spare", "100%")
 	page := openDashboard(t, "file://"+filepath.Join(weir.Dir, "report.html"))
-	page.sees("main", "60 requests", "tenant=<script>2", "limit: 20")
+	page.sees("main", "60 requests", "tenant=<script>2", "limit: 20", "time_limited", "junk.log:1", "<b>junk")
 	if plots := page.read(`document.querySelectorAll(".plot svg *").length`); plots == "0" {
 		t.Error("the report has no plot")
 	}

@@ -40,6 +40,12 @@ func (s *Salt) Of(value string) string {
 	return mark + hex.EncodeToString(sum[:8])
 }
 
+// Is reports whether text has the form of an alias.
+func Is(text string) bool {
+	digits, marked := strings.CutPrefix(text, mark)
+	return marked && len(digits) == 16 && strings.Trim(digits, "0123456789abcdef") == ""
+}
+
 // Plain reports whether text is short, printable and holds none of p's API keys.
 func Plain(p *policy.Policy, text string) bool {
 	return len(text) <= longestShown && utf8.ValidString(text) && !strings.ContainsFunc(text, unicode.IsControl) &&

@@ -10,8 +10,8 @@ import (
 	"github.com/weir/weir/internal/policy"
 )
 
-// unknownPeer is the ip of a request whose RemoteAddr is no address.
-const unknownPeer = "unknown"
+// UnknownPeer is the ip of a request whose RemoteAddr is no address.
+const UnknownPeer = "unknown"
 
 var (
 	loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
@@ -37,7 +37,7 @@ func ClientIP(p *policy.Policy, r *http.Request) (ip string, trusted bool) {
 	addr, text := parseAddress(r.RemoteAddr)
 	if !addr.IsValid() {
 		if r.RemoteAddr != "@" {
-			return unknownPeer, false
+			return UnknownPeer, false
 		}
 		// The peer of a Unix socket is on this machine.
 		addr = loopback

@@ -20,7 +20,7 @@ func (p *parser) common(line string, e *Entry) error {
 		e.Host, e.Peer, who = e.Peer, peer, after
 	}
 	_, user, _ := strings.Cut(who, " ")
-	p.keep(e, "remote_user", user)
+	p.keep(e, "remote_user", unescape(user))
 	p.setTime(e, stamp)
 
 	request, rest, ok := cutQuoted(rest)
@@ -58,7 +58,7 @@ func (p *parser) trailing(rest string, e *Entry) {
 		case name == "rt" || name == "request_time":
 			named = word
 		case name != "" && (!number || name != quotedFields[2]):
-			p.keep(e, strings.ToLower(name), word)
+			p.keep(e, strings.ToLower(name), unescape(word))
 		case number && !strings.Contains(word, "."):
 			if whole, wholes = word, wholes+1; wholes > 1 {
 				whole = ""

@@ -68,7 +68,7 @@ func HeaderField(header string) string {
 }
 
 var (
-	errForm    = errors.New("it is in neither the common format nor JSON")
+	errForm    = errors.New("it is in neither the common format nor JSON, one object to a line")
 	errTime    = errors.New("it has no time that can be read")
 	errRequest = errors.New("it has no request with a method and a path")
 )
@@ -118,18 +118,18 @@ func (e *Entry) backdate() {
 // A parser reads lines. It remembers the last time that it read, which most lines repeat.
 type parser struct {
 	Options
-	stamp  string
+	stamp  []byte
 	at     int64
 	coarse bool
 	name   []byte
 }
 
-var layouts = []string{time.RFC3339Nano, "02/Jan/2006:15:04:05 -0700", "2006-01-02T15:04:05Z0700", "2006-01-02 15:04:05Z07:00", "2006-01-02T15:04:05", time.DateTime}
+var layouts = []string{time.RFC3339Nano, "02/Jan/2006:15:04:05 -0700", "2006-01-02T15:04:05Z0700", "2006-01-02 15:04:05Z07:00", "2006-01-02T15:04:05", time.DateTime, "2006/01/02 15:04:05"}
 
 // setTime reads a date, which is in UTC if it names no zone, or a number since 1970.
 func (p *parser) setTime(e *Entry, stamp string) {
-	if stamp != p.stamp {
-		p.stamp, p.at = stamp, parseTime(strings.Trim(stamp, "[]"))
+	if stamp != string(p.stamp) {
+		p.stamp, p.at = append(p.stamp[:0], stamp...), parseTime(strings.Trim(stamp, "[]"))
 		p.coarse = p.at%1e6 == 0 && !strings.Contains(stamp, ".")
 	}
 	e.At, e.Coarse = p.at, p.coarse
@@ -138,7 +138,7 @@ func (p *parser) setTime(e *Entry, stamp string) {
 func parseTime(stamp string) int64 {
 	const earliest, latest = 1e14, 1e16 // microseconds: 1973 and 2286
 	var at float64
-	if len(stamp) > 4 && stamp[2] != '/' && stamp[4] != '-' {
+	if len(stamp) > 4 && stamp[2] != '/' && stamp[4] != '-' && stamp[4] != '/' {
 		// Within those years the size of a number tells its unit.
 		if at, _ = strconv.ParseFloat(stamp, 64); !(at >= earliest/1e6 && at <= latest*1e3) {
 			return 0
@@ -166,7 +166,12 @@ func parseTime(stamp string) int64 {
 func (p *parser) parse(line string, e *Entry) error {
 	var err error
 	if line[0] == '{' {
-		err = p.json(line, e)
+		err = p.json(line, jsonLine{}, e)
+	} else if i := strings.Index(line, "\t{\""); i >= 0 {
+		// Caddy's console format has the time, the level and a message before its JSON.
+		stamp, _, _ := strings.Cut(line, "\t")
+		p.setTime(e, stamp)
+		err = p.json(line[i+1:], jsonLine{ended: true}, e)
 	} else {
 		err = p.common(line, e)
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"unsafe"
 
 	"github.com/klauspost/compress/gzip"
 	"golang.org/x/text/encoding/unicode"
@@ -40,10 +41,13 @@ type file struct {
 	skip  func(Skip)
 	// head is the entry that next read.
 	head Entry
+	// scratch holds a line's values until they are copied to kept.
+	scratch []Value
+	kept    arena
 }
 
 func open(s Source, o Options, skip func(Skip)) (*file, error) {
-	raw := bufio.NewReader(s)
+	raw := bufio.NewReaderSize(s, 64<<10)
 	var r io.Reader = raw
 	if magic, _ := raw.Peek(2); string(magic) == "\x1f\x8b" {
 		var err error
@@ -59,21 +63,27 @@ func open(s Source, o Options, skip func(Skip)) (*file, error) {
 func (f *file) next() error {
 	for {
 		raw, err := f.lines.ReadSlice('\n')
-		line, reason := string(bytes.TrimSpace(raw)), error(nil)
-		for ; errors.Is(err, bufio.ErrBufferFull); _, err = f.lines.ReadSlice('\n') {
-			reason = errors.New("it is longer than 1 MiB")
+		raw = bytes.TrimSpace(raw)
+		// The line is good only until the next read, so whatever outlives it is copied.
+		line, reason := unsafe.String(unsafe.SliceData(raw), len(raw)), error(nil) //nolint:gosec // see above
+		if errors.Is(err, bufio.ErrBufferFull) {
+			line, reason = strings.Clone(line), errors.New("it is longer than 1 MiB")
+		}
+		for errors.Is(err, bufio.ErrBufferFull) {
+			_, err = f.lines.ReadSlice('\n')
 		}
 		if f.line++; err != nil && (line == "" || err != io.EOF) {
 			return err
 		} else if line == "" {
 			continue
 		}
-		if f.head = (Entry{}); reason == nil && strings.Contains(line, "\r") {
+		if f.head = (Entry{Values: f.scratch[:0]}); reason == nil && strings.Contains(line, "\r") {
 			reason = errors.New("it has a bare CR: lines must end in LF or CRLF")
 		} else if reason == nil {
 			reason = f.parse(line, &f.head)
 		}
-		if reason == nil {
+		if f.scratch = f.head.Values; reason == nil {
+			f.kept.adopt(&f.head)
 			return nil
 		}
 		start, _, _ := strings.Cut(line[:min(len(line), 80)], "?")

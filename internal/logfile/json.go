@@ -3,6 +3,7 @@ package logfile
 import (
 	"cmp"
 	"errors"
+	"net/url"
 	"strings"
 	"time"
 
@@ -17,11 +18,10 @@ type jsonLine struct {
 	ended, caddy bool
 }
 
-func (p *parser) json(line string, e *Entry) error {
+func (p *parser) json(line string, j jsonLine, e *Entry) error {
 	if line[len(line)-1] != '}' {
 		return errors.New("its JSON is cut short")
 	}
-	var j jsonLine
 	var err error
 	gjson.Parse(line).ForEach(func(key, v gjson.Result) bool {
 		if key.Str == "weir" {
@@ -34,7 +34,7 @@ func (p *parser) json(line string, e *Entry) error {
 	})
 	e.Peer = cmp.Or(j.client, e.Peer)
 	if e.Target == "" {
-		e.Target = j.path
+		e.Target = escaped(j.path)
 	}
 	if query := strings.TrimPrefix(j.query, "?"); query != "" && query != "-" && !strings.Contains(e.Target, "?") {
 		e.Target += "?" + query
@@ -55,6 +55,16 @@ func (p *parser) json(line string, e *Entry) error {
 		e.backdate()
 	}
 	return err
+}
+
+// escaped restores a path that cannot be as it was sent, because nginx's $uri has decoded it.
+func escaped(target string) string {
+	if path, _, _ := strings.Cut(target, "?"); strings.Contains(path, "%") {
+		if _, err := url.PathUnescape(path); err != nil {
+			return (&url.URL{Path: path}).EscapedPath() + target[len(path):]
+		}
+	}
+	return target
 }
 
 // text is a string's contents, or any other value as it was written.
@@ -148,7 +158,9 @@ func (p *parser) header(header string, values gjson.Result, e *Entry) {
 	}
 	if _, wanted := p.Fields[string(p.name)]; wanted {
 		values.ForEach(func(_, value gjson.Result) bool {
-			p.keep(e, string(p.name), value.Str)
+			if value.Str != "REDACTED" { // Caddy writes that for every caller's credentials
+				p.keep(e, string(p.name), value.Str)
+			}
 			return true
 		})
 	}

@@ -7,6 +7,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"reflect"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -53,6 +54,12 @@ var forms = map[string]func(e *Entry){
 	},
 	`{"time_iso8601":"2027-01-02T12:00:00+00:00","msec":"1798891200.250","remote_addr":"192.0.2.1","request":"GET /a?b=c HTTP/1.1","status":"200","request_time":"0.250","http_x_tenant":"acme"}`: func(e *Entry) {
 		e.Coarse, e.Lasted, e.Timed, e.Values = false, 250*time.Millisecond, true, []Value{tenant}
+	},
+	strings.Replace(commonLine, "- -", `- \xC3\xA9`, 1) + ` http_x_tenant="\x61cme"`:                           func(e *Entry) { e.Values = []Value{{Attribute, "user", "é"}, tenant} },
+	`{"time":"2027-01-02 12:00:00","ip":"192.0.2.1","method":"GET","uri":"/5% off","args":"b=c","status":200}`: func(e *Entry) { e.Target = "/5%25%20off?b=c" },
+	"2027/01/02 12:00:01.500\t\x1b[34mINFO\x1b[0m\thttp.log.access\thandled request\t" +
+		`{"request": {"remote_ip": "192.0.2.1", "method": "GET", "uri": "/a?b=c", "headers": {"X-Tenant": ["REDACTED"]}}, "duration": 1.5, "status": 200}`: func(e *Entry) {
+		e.Coarse, e.Lasted, e.Timed = false, 1500*time.Millisecond, true
 	},
 	`{"time":"2027-01-02 12:00:00","remoteIP":"192.0.2.1","method":"GET","request":"/a","query":"?b=c","status":"200"}`: func(*Entry) {},
 	`{"ts":1798891201.5,"request":{"remote_ip":"10.0.0.1","client_ip":"192.0.2.1","method":"GET","host":"h","uri":"/a?b=c","headers":{"X-Tenant":["acme"],"Accept":["*/*"]}},"duration":1.5,"status":200}`: func(e *Entry) {
@@ -114,6 +121,23 @@ func TestGzipThatIsCutShortIsAnError(t *testing.T) {
 	if err == nil || !strings.HasPrefix(err.Error(), "log.gz:") {
 		t.Errorf("got %v", err)
 	}
+}
+
+func TestEntriesDoNotKeepTheirLinesInMemory(t *testing.T) {
+	live := func() int64 {
+		var m runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&m)
+		return int64(m.HeapAlloc)
+	}
+	log := strings.Repeat(commonLine+` "-" "`+strings.Repeat("x", 8000)+"\"\n", 1000)
+	before := live()
+	entries, _ := readAll(t, log)
+	if kept := live() - before; len(entries) != 1000 || kept > int64(len(log))/8 {
+		t.Errorf("%d entries keep %d bytes", len(entries), kept)
+	}
+	runtime.KeepAlive(entries)
+	runtime.KeepAlive(log)
 }
 
 func FuzzLine(f *testing.F) {

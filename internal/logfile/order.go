@@ -35,7 +35,7 @@ func Read(sources []Source, o Options, skip func(Skip), take func([]Entry) error
 			return err
 		}
 	}
-	var w window
+	w := window{entries: make([]Entry, 0, 2*Reach), places: make([]place, 0, 2*Reach)}
 	for len(files) > 0 {
 		first := 0
 		for i, f := range files {

@@ -20,8 +20,8 @@ import (
 // Print writes the report for a terminal.
 func (r *Report) Print(w io.Writer) error {
 	var s sheet.Sheet
-	s.Linef("%s requests from %s to %s UTC, and %s lines skipped.",
-		humanize.Comma(r.Requests), r.From.Format(time.DateTime), r.To.Format(time.DateTime), humanize.Comma(r.Skipped))
+	s.Linef("%s from %s to %s UTC, and %s skipped.",
+		counted(r.Requests, "request"), r.From.Format(time.DateTime), r.To.Format(time.DateTime), counted(r.Skipped, "line"))
 	for _, skip := range r.SkippedLines {
 		s.Row(fmt.Sprintf("%s:%d", skip.File, skip.Line), skip.Reason, skip.Text)
 	}
@@ -29,7 +29,7 @@ func (r *Report) Print(w io.Writer) error {
 	if c := r.Compared; c != nil {
 		r.print(&s, &c.Result)
 		s.Linef("")
-		s.Linef("%s refuses %s requests that %s admits, and admits %s that it refuses.", c.Policy, humanize.Comma(c.NewlyRefused), r.Policy, humanize.Comma(c.NewlyAdmitted))
+		s.Linef("%s refuses %s that %s admits, and admits %s that it refuses.", c.Policy, counted(c.NewlyRefused, "request"), r.Policy, humanize.Comma(c.NewlyAdmitted))
 	}
 	return s.Print(w)
 }
@@ -49,7 +49,7 @@ func (r *Report) print(s *sheet.Sheet, res *Result) {
 			about = "about "
 		}
 		s.Linef("")
-		s.Linef("%s (%s) %s %s requests, from %s%s of %s callers.", l.Name, l.Numbers, verb, humanize.Comma(l.Refused), about, humanize.Comma(l.CallersRefused), humanize.Comma(l.Callers))
+		s.Linef("%s (%s) %s %s, from %s%s of %s.", l.Name, l.Numbers, verb, counted(l.Refused, "request"), about, humanize.Comma(l.CallersRefused), counted(l.Callers, "caller"))
 		for _, c := range l.MostRefused {
 			if c.AtLeast {
 				s.Row(c.Caller, humanize.Comma(c.Amount)+" or more")

@@ -100,6 +100,9 @@ func (r *replay) admit(t *engine.Ticket, req *http.Request, e *logfile.Entry) *r
 			values[a.Index] = identity.Canonical(a, v.Text)
 		}
 	}
+	if ip := values[policy.AttrIP]; ip == "" || ip == identity.UnknownPeer {
+		r.absent[policy.AttrIP]++
+	}
 	for _, a := range plan.Attributes {
 		if values[a.Index] == "" {
 			r.absent[a.Index]++

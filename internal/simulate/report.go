@@ -8,7 +8,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/weir/weir/internal/alias"
+	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/internal/logfile"
 	"github.com/weir/weir/internal/meter"
 	"github.com/weir/weir/internal/monitor"
@@ -73,7 +77,7 @@ type Caller struct {
 }
 
 func (s *session) report(r *Report) {
-	salt := alias.NewSalt("")
+	salt := alias.NewSalt(s.options.Policy.Observe.Salt)
 	r.Requests, r.Spare, r.Result = s.requests, s.options.Spare, s.result(s.replays[0], salt)
 	r.From, r.To = time.UnixMicro(s.first).UTC(), time.UnixMicro(s.latest).UTC()
 	if len(s.replays) > 1 {
@@ -102,7 +106,7 @@ func (s *session) result(r *replay, salt *alias.Salt) Result {
 			callers, _ := top(s.options.Top)
 			lines := make([]Caller, len(callers))
 			for i, c := range callers {
-				lines[i] = Caller{name(salt, r.policy, l, c), c.Amount / per, !c.Exact}
+				lines[i] = Caller{s.name(salt, r.policy, l, c), c.Amount / per, !c.Exact}
 			}
 			return lines
 		}
@@ -127,10 +131,13 @@ func perShown(l *policy.Limit) int64 {
 	return 1
 }
 
-func name(salt *alias.Salt, p *policy.Policy, l *policy.Limit, c monitor.Caller) string {
+func (s *session) name(salt *alias.Salt, p *policy.Policy, l *policy.Limit, c monitor.Caller) string {
 	values, _ := salt.Caller(p, l, c.Key, c.Cut)
-	parts := make([]string, len(values))
+	parts, logged := make([]string, len(values)), engine.SplitKey(c.Key)
 	for i, v := range values {
+		if s.own > 0 && alias.Is(logged[i].Value) { // an alias of it would match nothing in the log
+			v.Text = logged[i].Value
+		}
 		parts[i] = v.Attribute + "=" + v.Text
 	}
 	return cmp.Or(strings.Join(parts, " "), "everyone")
@@ -140,7 +147,7 @@ func (s *session) notes(r *replay) []string {
 	notes, p := []string{}, r.policy
 	note := func(n int64, applies bool, text string) {
 		if n > 0 && applies {
-			notes = append(notes, fmt.Sprintf("%d of %d requests %s", n, s.requests, text))
+			notes = append(notes, fmt.Sprintf("%s of %s %s", humanize.Comma(n), counted(s.requests, "request"), text))
 		}
 	}
 	has := func(is func(*policy.Limit) bool) bool { return slices.ContainsFunc(p.Limits, is) }
@@ -153,13 +160,18 @@ func (s *session) notes(r *replay) []string {
 	note(s.unserved, true, "were refused when they were logged, so their cost is not known: any admitted here was charged its hold")
 	for i, n := range r.absent {
 		a := p.Attributes[i]
-		note(n, true, fmt.Sprintf("have no %s, so on_missing or the limits' own numbers applied; --attribute %s=FIELD names its field", a.Name, a.Name))
+		note(n, a.Index == policy.AttrIP, "have no address that can be read, so they share one; --attribute ip=FIELD names its field")
+		note(n, a.Index != policy.AttrIP, fmt.Sprintf("have no %s, so on_missing or the limits' own numbers applied; --attribute %s=FIELD names its field", a.Name, a.Name))
 	}
 	note(int64(r.monitor.Requests()["no_route"]), true, "match no route; if the routes name hosts and the log does not, give --host")
 	if p.Capacity != nil || p.Keys.Failures != nil {
 		notes = append(notes, "capacity, credentials and overrides are not simulated")
 	}
 	return notes
+}
+
+func counted(n int64, noun string) string {
+	return humanize.Comma(n) + " " + english.PluralWord(int(n), noun, "")
 }
 
 func percent(part, whole int64) string {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -18,18 +19,20 @@ type session struct {
 	replays  []*replay
 	request  http.Request
 	url      url.URL
+	// lines backs the values of request's header.
+	lines []string
 
 	first, latest int64
 	requests      int64
 	// These count the entries of each kind, for the report's notes.
-	late, untimed, guessed, coarse, unserved int64
+	late, untimed, guessed, coarse, unserved, own int64
 	// The other policy refuses stricter requests that the first admits, and admits looser.
 	stricter, looser int64
 }
 
 func (s *session) replay(e *logfile.Entry) error {
 	if s.replays == nil {
-		s.first = e.At
+		s.first, s.request.Header = e.At, http.Header{}
 		for _, p := range s.policies {
 			r, err := newReplay(p, e.At, s.options.Spare > 0)
 			if err != nil {
@@ -47,6 +50,7 @@ func (s *session) replay(e *logfile.Entry) error {
 	count(&s.late, e.At < s.latest)
 	count(&s.untimed, !e.Timed)
 	count(&s.guessed, e.Guessed)
+	count(&s.own, e.Own)
 	count(&s.coarse, e.Coarse)
 	count(&s.unserved, e.Unserved && !e.Replayed)
 	s.latest = max(s.latest, e.At)
@@ -72,12 +76,17 @@ func (s *session) requestOf(e *logfile.Entry) *http.Request {
 	} else {
 		return nil
 	}
-	if len(r.Header) > 0 || r.Header == nil {
-		r.Header = http.Header{}
-	}
+	clear(r.Header)
+	s.lines = s.lines[:0]
 	for _, v := range e.Values {
-		if v.Kind == logfile.Header {
-			r.Header[v.Name] = append(r.Header[v.Name], v.Text)
+		if v.Kind != logfile.Header {
+			continue
+		}
+		if earlier := r.Header[v.Name]; earlier != nil {
+			r.Header[v.Name] = append(earlier, v.Text)
+		} else {
+			s.lines = append(s.lines, v.Text)
+			r.Header[v.Name] = slices.Clip(s.lines[len(s.lines)-1:])
 		}
 	}
 	return r

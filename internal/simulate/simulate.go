@@ -58,7 +58,7 @@ func Run(ctx context.Context, sources []logfile.Source, o Options) (*Report, err
 			report.SkippedLines = append(report.SkippedLines, s)
 		}
 	}
-	batches := make(chan []logfile.Entry)
+	batches := make(chan []logfile.Entry, 1)
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error {
 		defer close(batches)

@@ -14,6 +14,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/weir/weir/internal/alias"
 	"github.com/weir/weir/internal/gate"
 	"github.com/weir/weir/internal/logfile"
 	"github.com/weir/weir/internal/policy"
@@ -26,7 +27,7 @@ func parse(t *testing.T, limits string) *policy.Policy {
 		name, _, _ := strings.Cut(line, ":")
 		names = append(names, name)
 	}
-	p, err := policy.Parse(fmt.Appendf(nil, "attributes: {tenant: {header: X-Tenant, trust: client}}\nroutes: [{match: /, limits: [%s]}]\nlimits:\n  %s",
+	p, err := policy.Parse(fmt.Appendf(nil, "attributes: {tenant: {header: X-Tenant, trust: client}, key: {header: X-Key, trust: client}}\nroutes: [{match: /, limits: [%s]}]\nlimits:\n  %s",
 		strings.Join(names, ","), strings.ReplaceAll(strings.TrimSpace(limits), "\n", "\n  ")), "")
 	if err != nil {
 		t.Fatal(err)
@@ -160,7 +161,7 @@ func TestReportSaysWhatTheLogCannotAndKeepsTextAsText(t *testing.T) {
 	if err := run(t, line+"\x1b[2J\n"+line, Options{Policy: p}).Print(&text); err != nil {
 		t.Fatal(err)
 	}
-	for _, want := range []string{"1 lines skipped", "log:2", "admits 1 and refuses 1 (50%)", "ip=192.0.2.1", "have no duration", "have no tenant"} {
+	for _, want := range []string{"1 line skipped", "log:2", "admits 1 and refuses 1 (50%)", "ip=192.0.2.1", "have no duration", "have no tenant"} {
 		if !strings.Contains(text.String(), want) || strings.Contains(text.String(), "\x1b") {
 			t.Errorf("no %q in\n%s", want, &text)
 		}
@@ -168,5 +169,32 @@ func TestReportSaysWhatTheLogCannotAndKeepsTextAsText(t *testing.T) {
 	r := run(t, line+line, Options{Policy: p, Attributes: map[string]string{"tenant": "remote_user"}})
 	if err := r.WriteHTML(&page); err != nil || r.Limits[0].MostRefused[0].Caller != "tenant=</script><b>" || strings.Contains(page.String(), "<b>") {
 		t.Errorf("%v: the page does not escape %+v", err, r.Limits[0].MostRefused)
+	}
+}
+
+func TestLinesWithNoAddressAreNoted(t *testing.T) {
+	const rest = ` - - [02/Jan/2027:12:00:00 +0000] "GET / HTTP/1.1" 200 5` + "\n"
+	p := parse(t, "l: {per: [ip], bucket: {rate: 1/s}, on_failure: closed}")
+	r := run(t, "192.0.2.1"+rest+"a.example"+rest+`{"time":1798891200,"src":"192.0.2.2","method":"GET","path":"/"}`, Options{Policy: p})
+	if !strings.Contains(strings.Join(r.Notes, "\n"), "2 of 3 requests have no address") {
+		t.Errorf("the notes are %q", r.Notes)
+	}
+	r = run(t, `{"time":1798891200,"src":"192.0.2.2","method":"GET","path":"/"}`, Options{Policy: p, Attributes: map[string]string{"ip": "src"}})
+	if strings.Contains(strings.Join(r.Notes, "\n"), "no address") || r.Limits[0].Heaviest[0].Caller != "ip=192.0.2.2" {
+		t.Errorf("with the field named: %+v", r.Result)
+	}
+}
+
+func TestHiddenCallersHaveTheGatewaysAliases(t *testing.T) {
+	p := parse(t, "l: {per: [key], bucket: {rate: 1/s}, on_failure: closed}")
+	p.Observe.Salt = "shared by the nodes"
+	want := "key=" + alias.NewSalt(p.Observe.Salt).Of("hunter2")
+	for _, line := range []string{
+		`{"time":1798891200,"method":"GET","path":"/","key":"hunter2"}`,
+		`{"weir":1,"time":1798891200,"method":"GET","path":"/","attributes":{"key":"` + want[len("key="):] + `"},"outcome":"admitted"}`,
+	} {
+		if got := run(t, line, Options{Policy: p}).Limits[0].Heaviest[0].Caller; got != want {
+			t.Errorf("%s: got %s, want %s", line, got, want)
+		}
 	}
 }
