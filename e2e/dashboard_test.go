@@ -138,6 +138,26 @@ routes: [{match: /private, auth: key, limits: [], final: true}, {match: /, limit
 		t.Errorf("the count of scripts and images, and whether all came from the gateway: %s", got)
 	}
 
+	// A key that is pressed before a plot has samples does not spoil it for later.
+	b.read(`import("/web/plot.js").then(({plot}) => {
+		const host = document.body.appendChild(document.createElement("div"));
+		const draw = plot(host, "", [{name: "calls", tone: "admitted"}]);
+		const press = (key) => host.firstChild.dispatchEvent(new KeyboardEvent("keydown", {key}));
+		try {
+			draw({start: NaN, step: 0, values: [[]]});
+			press("End");
+			draw({start: 1e12, step: 1000, values: [[7, 8, 9]]});
+			press("ArrowLeft");
+		} finally {
+			window.reading = host.firstChild.ariaValueText;
+			host.remove();
+		}
+	})`)
+	testbed.Eventually(t, "the reading", func() bool { return b.read("window.reading") != "undefined" })
+	if got := b.read("window.reading"); !strings.HasSuffix(got, "calls 8") {
+		t.Errorf("the plot reads %q", got)
+	}
+
 	// A live plot can be read back by the arrow keys.
 	b.tabTo("Requests a second")
 	testbed.Eventually(t, "a refusal in the plot", func() bool {

@@ -40,7 +40,7 @@ type Dashboard struct {
 // New returns the dashboard of a gate whose monitor ranks callers.
 func New(g *gate.Gate, salt *alias.Salt) *Dashboard {
 	node, _ := os.Hostname() // it is only a caption
-	return &Dashboard{gate: g, salt: salt, node: node}
+	return &Dashboard{gate: g, salt: salt, node: node, history: history{End: time.Now().UnixMilli(), Step: sampleEvery.Milliseconds()}}
 }
 
 // Mount puts the figures in api, behind its guard, and the page on open. A

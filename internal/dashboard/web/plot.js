@@ -160,7 +160,7 @@ export function plot(host, title, series) {
   }
 
   const move = (/** @type {number | null} */ time) => {
-    cursor = time;
+    cursor = count() > 0 ? time : null;
     draw();
   };
   frame.addEventListener("pointermove", (event) =>
