@@ -114,9 +114,12 @@ func (e *encoder) encode(s *script, verb, body any, from, till meter.Instant) {
 
 	text, start := string(e.names)+string(e.head)+string(e.ops), 0
 	args := append(make([]any, 0, len(e.ends)+6), verb, body, len(e.ends))
-	for _, end := range e.ends {
-		args, start = append(args, text[start:end]), end
+	names := make([]string, len(e.ends)) // an argument that is a pointer needs no allocation of its own
+	for i, end := range e.ends {
+		names[i], start = text[start:end], end
+		args = append(args, &names[i])
 	}
+	args[3] = names[0] // the client finds the shard by it
 	if s.receipt.serial == "" {
 		args = append(args, text[start:])
 	} else {
