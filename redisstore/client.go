@@ -1,20 +1,16 @@
 package redisstore
 
 import (
-	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
-	"net"
 	"os"
-	"syscall"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/maintnotifications"
 
 	"github.com/weir/weir/internal/policy"
-	"github.com/weir/weir/internal/socket"
 )
 
 // newClient makes a client that never repeats a command, and gives up on a connection after patience.
@@ -33,8 +29,6 @@ func newClient(at *policy.Redis, c policy.Counters, patience time.Duration) (red
 		if o.TLSConfig, err = newTLS(c); err != nil {
 			return nil, err
 		}
-	} else {
-		o.Dialer = dial
 	}
 	switch {
 	case at.Cluster:
@@ -46,20 +40,6 @@ func newClient(at *policy.Redis, c policy.Counters, patience time.Duration) (red
 	default:
 		return redis.NewClient(o.Simple()), nil
 	}
-}
-
-// dial connects with no TLS. The client bounds ctx, and looks at the raw socket to tell that a connection was closed while idle.
-func dial(ctx context.Context, _, addr string) (net.Conn, error) {
-	c, err := new(net.Dialer).DialContext(ctx, "tcp", addr)
-	if err != nil {
-		return nil, err
-	}
-	type raw = syscall.Conn
-	tcp := c.(*net.TCPConn)
-	return struct {
-		net.Conn
-		raw
-	}{socket.New(tcp), tcp}, nil
 }
 
 func newTLS(c policy.Counters) (*tls.Config, error) {
