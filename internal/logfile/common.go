@@ -19,8 +19,9 @@ func (p *parser) common(line string, e *Entry) error {
 	if peer, after, _ := strings.Cut(who, " "); peer != "-" && strings.Contains(after, " ") {
 		e.Host, e.Peer, who = e.Peer, peer, after
 	}
-	_, user, _ := strings.Cut(who, " ")
-	p.keep(e, "remote_user", unescape(user))
+	if _, user, _ := strings.Cut(who, " "); user != `""` { // Apache's way to write an empty name
+		p.keep(e, "remote_user", unescape(user))
+	}
 	p.setTime(e, stamp)
 
 	request, rest, ok := cutQuoted(rest)

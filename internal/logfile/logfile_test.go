@@ -41,7 +41,8 @@ const (
 )
 
 var forms = map[string]func(e *Entry){
-	commonLine:                                         func(*Entry) {},
+	commonLine: func(*Entry) {},
+	strings.Replace(commonLine, "- -", `- ""`, 1):      func(*Entry) {},
 	combinedLine + ` "-" 431 1207`:                     func(*Entry) {},
 	"api.example:443 " + commonLine:                    func(e *Entry) { e.Host = "api.example:443" },
 	strings.Replace(commonLine, "- -", "- ann lee", 1): func(e *Entry) { e.Values = []Value{{Attribute, "user", "ann lee"}} },
