@@ -56,8 +56,6 @@ type head struct {
 	// length is the Content-Length, or -1.
 	length         int64
 	chunked, close bool
-	// implied says that the length need not be passed on, which spares net/http copying and sorting one more header.
-	implied bool
 	// listed holds the names in the Connection header.
 	listed map[string]bool
 }

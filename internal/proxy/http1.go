@@ -12,9 +12,6 @@ import (
 	"github.com/weir/weir/internal/socket"
 )
 
-// shortReply is well within what net/http buffers, and so gives a length by itself.
-const shortReply = 1 << 10
-
 func (x *exchange) overHTTP1() error {
 	x.encode()
 	for fresh := false; ; {
@@ -91,9 +88,6 @@ func (x *exchange) converse(c *conn, now time.Time) (reusable bool, err error) {
 	c.answered()
 	if h.status == http.StatusSwitchingProtocols {
 		return false, x.tunnel(c, h)
-	}
-	if x.call.Buffered && x.upload == nil && !x.bodiless(h) && h.length <= min(shortReply, int64(c.reader.Buffered())) {
-		h.implied = true
 	}
 	x.begin(h)
 	if c.bodiless = x.bodiless(h); !c.bodiless {

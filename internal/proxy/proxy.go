@@ -28,8 +28,6 @@ type Call struct {
 	// Trusted says that the peer is a trusted proxy, whose forwarding headers are
 	// extended. Anyone else's are replaced.
 	Trusted bool
-	// Buffered says that what is written reaches net/http's own buffer, and is not flushed unless the proxy asks.
-	Buffered bool
 	// Header is set on the upstream's request, in place of any spelling of the same
 	// names from the caller. A name with no values only removes. It may be nil.
 	Header http.Header

@@ -23,7 +23,7 @@ func (x *exchange) copyFields(h head) http.Header {
 	values := make([]string, len(h.fields))
 	for i, f := range h.fields {
 		// Weir-Refused promises that the request got no further than here.
-		if hopByHop(f.name) || h.listed[f.name] || f.name == "Weir-Refused" || f.name == "Content-Length" && (h.length < 0 || h.implied) {
+		if hopByHop(f.name) || h.listed[f.name] || f.name == "Weir-Refused" || f.name == "Content-Length" && h.length < 0 {
 			continue
 		}
 		if earlier := header[f.name]; earlier != nil && f.name != "Content-Length" {
