@@ -58,6 +58,8 @@ func heapPerKey(r *run, open keyedLimiter, pause time.Duration) float64 {
 
 func memory(r *run) {
 	r.rounds = 1 // the heap does not vary as time does
+	// This comes first, while no other limiter's memory can be freed under it.
+	idle := heapPerKey(r, weirLimiter(weir.Limit{Name: "calls", Per: []string{"user"}, Rate: "1/5s", OnFailure: weir.Closed}), 11*time.Second)
 	turn := func(open keyedLimiter) func() float64 { return func() float64 { return heapPerKey(r, open, 0) } }
 	bucket := r.compare("heap a key, 1,000,000 keys", unit{"B", true},
 		contender{name: "weir", measure: turn(weirLimiter(ampleBucket))},
@@ -66,6 +68,5 @@ func memory(r *run) {
 		contender{name: "go-limiter", measure: turn(goLimiter)})[0]
 	r.atMost("a bucket", bucket, 30, "B")
 	r.atMost("a window", heapPerKey(r, weirLimiter(ampleWindow), 0), 30, "B")
-	brief := weir.Limit{Name: "calls", Per: []string{"user"}, Rate: "1/5s", OnFailure: weir.Closed}
-	r.atMost("once all have refilled", heapPerKey(r, weirLimiter(brief), 11*time.Second), 1, "B")
+	r.atMost("once all have refilled", idle, 1, "B")
 }

@@ -74,7 +74,7 @@ func (c *call) forward(ctx context.Context, w *writer, end *ending) *reply.Refus
 	}
 	failure := c.target.proxy.Forward(ctx, w, r, proxy.Call{
 		Upstream: c.plan.Upstream, Timeout: c.plan.Timeout, Trusted: c.caller.Trusted, Header: c.told,
-		OwnHost:  c.plan.UpstreamHost == policy.HostOfUpstream,
+		OwnHost: c.plan.UpstreamHost == policy.HostOfUpstream,
 	})
 	if failure == nil {
 		end.cut = false
