@@ -43,6 +43,7 @@ func throttledLimiter(r *run) (func(string) bool, func()) {
 
 // heapPerKey is what a limiter holds, after a pause, for each of a million callers.
 func heapPerKey(r *run, open keyedLimiter, pause time.Duration) float64 {
+	time.Sleep(2500 * time.Millisecond) // a busy store of Weir's is held by its clock for two seconds after it is closed
 	before := liveHeap()
 	allow, stop := open(r)
 	defer stop()
