@@ -48,14 +48,18 @@ func (v *View) follow(w http.ResponseWriter, r *http.Request) *reply.Refusal {
 		seen++
 		writeEvent(w, seen, accepted, acceptance{ID: v.id, Status: running, Replayed: r.URL.Query().Get("replayed") == "true", Links: linksOf(v.prefix, v.id)})
 	}
-	for v.catchUp(w, &seen) == nil {
+	for lastLook := false; v.catchUp(w, &seen) == nil; {
 		if v.status() != running {
 			if report, refusal := v.report(); refusal == nil {
 				writeEvent(w, seen+1, terminalPrefix+report.Status, report)
 			}
 			break
 		}
-		if _ = http.NewResponseController(w).Flush(); ctx.Err() != nil || !v.awaitNews(ctx, w) {
+		if _ = http.NewResponseController(w).Flush(); lastLook {
+			break
+		}
+		// The last look begins after the drain has ended, so it cannot miss the end of a run that was seen out.
+		if lastLook = ctx.Err() != nil; !v.awaitNews(ctx, w) {
 			break
 		}
 	}
