@@ -276,6 +276,8 @@ func TestAShardThatIsDownAffectsOnlyItsOwnCharges(t *testing.T) {
 	cluster := testbed.RedisCluster(t)
 	sick := cluster.Masters[1]
 	replica := cluster.Join(t, "ping")
+	// A replica can take over only the slots that it has heard its master claim.
+	replica.AwaitReply("cluster_slots_assigned:16384", "cluster", "info")
 	replica.AwaitReply("OK", "cluster", "replicate", sick.Do("cluster", "myid"))
 	replica.AwaitReply("master_link_status:up", "info", "replication")
 	for _, master := range cluster.Masters {
