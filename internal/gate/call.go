@@ -158,7 +158,7 @@ func (c *call) answerPreflight(w http.ResponseWriter) (answered bool) {
 	}
 	r := c.request.Clone(c.request.Context())
 	r.Body, r.ContentLength, r.TransferEncoding, r.Trailer = http.NoBody, 0, nil, nil
-	for _, name := range []string{"Content-Length", "Expect", "Upgrade", "X-Http-Method-Override", "X-Http-Method", "X-Method-Override"} {
+	for _, name := range append([]string{"Content-Length", "Expect", "Upgrade"}, policy.MethodOverrideHeaders...) {
 		delete(r.Header, name)
 	}
 	c.request, c.edited = r, true

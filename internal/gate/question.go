@@ -79,5 +79,5 @@ func (g *Gate) Ask(p *policy.Policy, q *Question, h http.Header) (Answer, error)
 
 // overridesMethod finds what the gateway would take off a preflight. An asker would pass it on, with no key checked.
 func overridesMethod(h http.Header) bool {
-	return h["X-Http-Method-Override"] != nil || h["X-Http-Method"] != nil || h["X-Method-Override"] != nil
+	return slices.ContainsFunc(policy.MethodOverrideHeaders, func(name string) bool { return h[name] != nil })
 }

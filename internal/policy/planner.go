@@ -137,9 +137,12 @@ func (pl *planner) arrivedOn(r *http.Request, port string) bool {
 	return port == pl.listenPort
 }
 
+// MethodOverrideHeaders are those in which frameworks let a request name another method, in canonical form.
+var MethodOverrideHeaders = []string{"X-Http-Method-Override", "X-Http-Method", "X-Method-Override"}
+
 // methodOverrides lists the methods that frameworks would take a POST for.
 func methodOverrides(h http.Header) (methods []string) {
-	for _, name := range [...]string{"X-Http-Method-Override", "X-Http-Method", "X-Method-Override"} {
+	for _, name := range MethodOverrideHeaders {
 		for _, line := range h[name] {
 			for method := range strings.SplitSeq(line, ",") {
 				methods = append(methods, strings.TrimSpace(method))
