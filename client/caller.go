@@ -41,17 +41,17 @@ func (t *Transport) lane(req *http.Request) *lane {
 }
 
 func credential(req *http.Request) string {
-	var all string
+	var all strings.Builder
 	for _, name := range credentialHeaders {
 		if value := first(req.Header, name); value != "" {
 			if strings.HasPrefix(value, "AWS4-") { // the signature after the key differs on every call
 				value, _, _ = strings.Cut(value, "/")
 			}
-			all += value
+			all.WriteString(value)
 		}
 	}
-	if all != "" {
-		return all
+	if all.String() != "" {
+		return all.String()
 	}
 	for param := range strings.SplitSeq(req.URL.RawQuery, "&") {
 		if name, _, _ := strings.Cut(param, "="); slices.Contains(credentialParams, name) {

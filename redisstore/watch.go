@@ -94,7 +94,7 @@ func (w *watcher) beat() bool {
 
 // self is an operation on this node's lease in the set of nodes.
 func (l *lane) self(k kind) op {
-	return op{key: key{tag: l.tag}, kind: k, rule: everyNode, mark: l.store.id}
+	return op{tag: l.tag, kind: k, rule: everyNode, mark: l.store.id}
 }
 
 var evicting = regexp.MustCompile(`(?s)\nmaxmemory:[1-9].*\nmaxmemory_policy:((?:allkeys|volatile)\S+)`)

@@ -173,7 +173,7 @@ func overridesInForceAreListed(t *testing.T, db database) {
 	raised := policy.Numbers{Burst: "9"}
 	for _, o := range []records.Override{
 		{ID: "a", Limit: "calls", Numbers: raised},
-		{ID: "b", Limit: "calls", Numbers: raised, Term: records.Term{Ends: time.Now().Add(-time.Second)}},
+		{ID: "b", Limit: "calls", Numbers: raised, Ends: time.Now().Add(-time.Second)},
 		{ID: "c", Limit: "logins", Block: &records.Term{Ends: time.Now().Add(time.Hour)}},
 		{ID: "d", Limit: "calls", Block: &records.Term{}},
 		{ID: "d", Limit: "calls", Resets: 1},

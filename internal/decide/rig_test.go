@@ -11,10 +11,10 @@ import (
 	"sync"
 	"testing"
 
+	"encoding/json/v2"
 	"github.com/getkin/kin-openapi/openapi3"
 	"github.com/getkin/kin-openapi/openapi3filter"
 	"github.com/getkin/kin-openapi/routers"
-	"github.com/go-json-experiment/json"
 
 	"github.com/weir/weir/internal/gate"
 	"github.com/weir/weir/internal/policy"

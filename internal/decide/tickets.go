@@ -12,7 +12,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/go-json-experiment/json"
+	"encoding/json/v2"
 
 	"github.com/weir/weir/internal/counter"
 	"github.com/weir/weir/internal/engine"

@@ -99,8 +99,7 @@ func NewRegistry(p *policy.Policy) *Registry {
 		g.Routes = append(g.Routes, entry)
 	}
 	g.Decide = newDecide(p)
-	var faults *policy.Error
-	if errors.As(p.CheckProxy(), &faults) {
+	if faults, ok := errors.AsType[*policy.Error](p.CheckProxy()); ok {
 		g.ProxyErrors = faults.Problems
 	}
 	return g

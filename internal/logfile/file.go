@@ -56,7 +56,7 @@ func open(s Source, o Options, skip func(Skip)) (*file, error) {
 		}
 	}
 	r = transform.NewReader(r, unicode.BOMOverride(transform.Nop))
-	return &file{parser: parser{Options: o}, name: s.Name, lines: bufio.NewReaderSize(r, longestLine), skip: skip}, nil
+	return &file{Options: o, name: s.Name, lines: bufio.NewReaderSize(r, longestLine), skip: skip}, nil
 }
 
 // next reads the next entry into head, or returns io.EOF.

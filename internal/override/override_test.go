@@ -61,7 +61,7 @@ func TestNumbersBlockAndResetEachKeepTheirOwnTime(t *testing.T) {
 		id, _, _ := Name(p, l, map[string]string{"tenant": "acme"})
 		table.Put(&records.Override{
 			ID: id, LimitIdentity: l.Identity, Resets: 1, Numbers: policy.Numbers{Burst: "50"},
-			Term: records.Term{Ends: time.Now().Add(2 * time.Hour)}, Block: &records.Term{Ends: time.Now().Add(time.Hour)},
+			Ends: time.Now().Add(2 * time.Hour), Block: &records.Term{Ends: time.Now().Add(time.Hour)},
 		})
 		for hour, want := range []struct {
 			rule    string

@@ -222,8 +222,7 @@ func (l *Limit) decodeRule(m *mapping, need func(key, hint string) *value) (Numb
 		return n, nil
 	}
 	rule, err := l.NewRule("", n)
-	var wrong *numberError
-	if errors.As(err, &wrong) {
+	if wrong, ok := errors.AsType[*numberError](err); ok {
 		cmp.Or(places[wrong.key], m.value).failf("%v", wrong.err)
 	} else if err != nil {
 		m.failf("%v", err)

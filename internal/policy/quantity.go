@@ -45,20 +45,20 @@ func ParseDuration(text string) (time.Duration, error) {
 
 // FormatDuration writes a duration as ParseDuration reads it.
 func FormatDuration(d time.Duration) string {
-	var text string
+	var text strings.Builder
 	for _, unit := range []struct {
 		length time.Duration
 		name   string
 	}{{day, "d"}, {time.Hour, "h"}, {time.Minute, "m"}, {time.Second, "s"}} {
 		if d >= unit.length {
-			text += strconv.FormatInt(int64(d/unit.length), 10) + unit.name
+			text.WriteString(strconv.FormatInt(int64(d/unit.length), 10) + unit.name)
 			d %= unit.length
 		}
 	}
 	if d > 0 {
-		text += formatMillis(d.Microseconds())
+		text.WriteString(formatMillis(d.Microseconds()))
 	}
-	return cmp.Or(text, "0s")
+	return cmp.Or(text.String(), "0s")
 }
 
 func formatMillis(micros int64) string {

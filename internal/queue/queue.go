@@ -120,7 +120,7 @@ func (q *Queue) arrive(r *Request, seize bool) (_ Slot, started bool, wait time.
 	if n := len(q.spare); n > 0 {
 		k, q.spare = q.spare[n-1], q.spare[:n-1]
 	} else {
-		k = &call{ticket: ticket{wake: make(chan struct{}, 1)}}
+		k = &call{wake: make(chan struct{}, 1)}
 	}
 	if len(q.weights) > 0 {
 		a.weight = cmp.Or(q.weights[r.Tier], 1)

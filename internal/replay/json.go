@@ -11,8 +11,8 @@ import (
 	"slices"
 	"sync"
 
+	"encoding/json/jsontext"
 	"github.com/cespare/xxhash/v2"
-	"github.com/go-json-experiment/json/jsontext"
 )
 
 var (

@@ -36,8 +36,7 @@ func (s *Server) listen(name, setting, addr string) (*listener, error) {
 	config.SetMultipathTCP(false) // such a socket takes no filter, which retire needs
 	tcp, err := config.Listen(context.Background(), "tcp", addr)
 	if err != nil {
-		var op *net.OpError
-		if errors.As(err, &op) {
+		if op, ok := errors.AsType[*net.OpError](err); ok {
 			err = op.Err
 		}
 		return nil, fmt.Errorf("cannot listen on %s (%w): free that address, or choose another with %s", addr, err, setting)

@@ -91,7 +91,7 @@ func (p *Postgres) command(name string, args ...string) *exec.Cmd {
 
 // postgresFolder finds the server's programs, which Debian and Red Hat keep off the PATH.
 func postgresFolder(t T) string {
-	for _, pattern := range strings.Fields("/usr/lib/postgresql/*/bin/initdb /usr/pgsql-*/bin/initdb") {
+	for pattern := range strings.FieldsSeq("/usr/lib/postgresql/*/bin/initdb /usr/pgsql-*/bin/initdb") {
 		if found, _ := filepath.Glob(pattern); len(found) > 0 {
 			return filepath.Dir(found[len(found)-1])
 		}

@@ -3,7 +3,7 @@ package usage
 import (
 	"bytes"
 
-	"github.com/go-json-experiment/json/jsontext"
+	"encoding/json/jsontext"
 )
 
 // A mode is what the scanner was in the middle of when its input ran out.
