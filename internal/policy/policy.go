@@ -108,6 +108,7 @@ type Timeouts struct {
 // Sizes are the stated limits, in bytes unless they count something else.
 type Sizes struct {
 	Routes          int64
+	Connections     int64
 	Headers         int64
 	AttributeBody   int64
 	KeyedBody       int64

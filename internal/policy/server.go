@@ -76,6 +76,7 @@ func (d *decoder) sizes(top *mapping) {
 	defer m.close()
 	d.p.Sizes = Sizes{
 		Routes:          m.get("routes").integer(10_000, 1, 10_000_000),
+		Connections:     m.get("connections").integer(50_000, 1, 10_000_000),
 		Headers:         read(m.get("headers"), 64<<10, parseSize),
 		AttributeBody:   read(m.get("attribute_body"), 1<<20, parseSize),
 		KeyedBody:       read(m.get("keyed_body"), 32<<20, parseSize),

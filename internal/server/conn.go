@@ -20,6 +20,8 @@ type conn struct {
 	listener *listener
 	// explicit reports that someone else has set the write deadline, which then stands.
 	explicit atomic.Bool
+	// idleSince is when it began to wait for a request, as time since epoch. It is 0 while one runs.
+	idleSince atomic.Int64
 }
 
 func newConn(tcp net.Conn, l *listener) *conn {

@@ -10,11 +10,15 @@ import (
 // lull is how long the gateway must have been idle before it closes the connections that remain.
 const lull = 250 * time.Millisecond
 
-// counted lets drain see the requests that are running, and asks their callers to leave once it has begun.
+// counted caps the requests that are running, lets drain see them, and asks their callers to leave once it has begun.
 func (s *Server) counted(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		s.started.Add(1)
+		running := s.started.Add(1) - s.finished.Load()
 		defer s.finished.Add(1)
+		if running > s.room() {
+			s.turnAway(w, r)
+			return
+		}
 		if s.closing.Load() {
 			w.Header().Set("Connection", "close")
 		}

@@ -54,6 +54,7 @@ func (s *Server) listen(name, setting, addr string) (*listener, error) {
 			IdleTimeout:       p.Timeouts.Idle,
 			MaxHeaderBytes:    int(p.Sizes.Headers),
 			ErrorLog:          s.errorLog(),
+			ConnState:         noteIdleness,
 		},
 	}, nil
 }
@@ -83,17 +84,23 @@ func (l *listener) serve() (err error) {
 
 // Accept implements net.Listener.
 func (l *listener) Accept() (net.Conn, error) {
-	tcp, err := l.AcceptTCP()
-	if err != nil {
-		return nil, err
+	for {
+		tcp, err := l.AcceptTCP()
+		if err != nil {
+			return nil, err
+		}
+		l.accepted.Add(1)
+		if !l.makeRoom() {
+			tcp.Close()
+			continue
+		}
+		c := newConn(socket.New(tcp), l)
+		l.mu.Lock()
+		l.conns[c] = struct{}{}
+		l.mu.Unlock()
+		socket.CountCallers(1)
+		return c, nil
 	}
-	l.accepted.Add(1)
-	c := newConn(socket.New(tcp), l)
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.conns[c] = struct{}{}
-	socket.CountCallers(1)
-	return c, nil
 }
 
 func (l *listener) forget(c *conn) {

@@ -40,6 +40,8 @@ type Server struct {
 	gate  *gate.Gate
 	proxy *proxy.Proxy
 	files watcher
+	// openFiles is how many the system lets this process have.
+	openFiles int64
 
 	policy      atomic.Pointer[policy.Policy]
 	certificate atomic.Pointer[tls.Certificate]
@@ -59,7 +61,7 @@ type Server struct {
 
 // New loads the policy, takes its addresses and opens its stores.
 func New(opts Options) (_ *Server, err error) {
-	s := &Server{opts: opts}
+	s := &Server{opts: opts, openFiles: maxOpenFiles()}
 	s.observers.sampler = logs.NewSampler(opts.Gate.Logger)
 	s.log = s.observers.sampler.Logger()
 	opts.Gate.Logger = s.log

@@ -2,6 +2,7 @@ package server
 
 import (
 	"errors"
+	"math"
 	"net"
 
 	"golang.org/x/sys/unix"
@@ -22,6 +23,12 @@ func ignoreNewcomers(l *net.TCPListener) {
 			_ = unix.SetsockoptSockFprog(int(fd), unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &unix.SockFprog{Len: uint16(len(dropSYN)), Filter: &dropSYN[0]})
 		})
 	}
+}
+
+func maxOpenFiles() int64 {
+	var limit unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) // it fails only for an unknown resource
+	return int64(min(limit.Cur, math.MaxInt32))
 }
 
 // openForWriting asks for a read lease, which the kernel denies while anyone has

@@ -2,8 +2,13 @@
 
 package server
 
-import "net"
+import (
+	"math"
+	"net"
+)
 
 func ignoreNewcomers(*net.TCPListener) {}
 
 func openForWriting(string) bool { return false }
+
+func maxOpenFiles() int64 { return math.MaxInt32 }

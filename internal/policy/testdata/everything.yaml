@@ -24,6 +24,7 @@ observe: {show: [tenant], access_log: stdout, salt: sixteen-or-more-letters, tra
 timeouts: {header: 1s, body: 2s, write: 3s, idle: 4s, connect: 6s, upstream: 7s, drain: 8s}
 sizes:
   routes: 5
+  connections: 500
   headers: 16KiB
   attribute_body: 2MiB
   keyed_body: 3MB
