@@ -51,7 +51,7 @@ func weirProxy(r *run, api string, calls int, period string) string {
 	return testbed.StartWeir(r, testbed.Command(r, r.TempDir(), "serve", "--listen", "127.0.0.1:0", "--upstream", api, "--limit", fmt.Sprintf("%d/1%s", calls, period))).URL
 }
 
-func nginxProxy(r *run, api string, calls int, period string) string {
+func nginxProxy(r *run, api string, calls int, period string, more ...string) string {
 	return testbed.Nginx(r, runtime.NumCPU(), fmt.Sprintf(`
 		limit_req_zone $binary_remote_addr zone=calls:1m rate=%dr/%s;
 		limit_req_status 429;
@@ -62,10 +62,16 @@ func nginxProxy(r *run, api string, calls int, period string) string {
 			proxy_http_version 1.1;
 			proxy_set_header Connection "";
 			proxy_set_header X-Forwarded-For $remote_addr;
-		}`, calls))
+			%s
+		}`, calls, strings.Join(more, " ")))
 }
 
 func traefikProxy(r *run, api string, calls int, period, gc string, fast bool) string {
+	_, url := startTraefik(r, api, calls, period, gc, fast)
+	return url
+}
+
+func startTraefik(r *run, api string, calls int, period, gc string, fast bool) (*testbed.Process, string) {
 	dir, addr := r.TempDir(), testbed.FreeAddr(r)
 	routes := testbed.WriteFile(r, dir, "routes.yaml", fmt.Sprintf(`http:
   routers: {api: {rule: 'PathPrefix("/")', service: api, middlewares: [calls]}}
@@ -87,19 +93,21 @@ func caddyProxy(r *run, api string) string {
 	config := testbed.WriteFile(r, dir, "caddy.json", fmt.Sprintf(`{"admin": {"disabled": true, "config": {"persist": false}},
 "apps": {"http": {"servers": {"api": {"listen": [%q], "automatic_https": {"disable": true}, "routes": [{"handle": [{"handler": "reverse_proxy",
 "upstreams": [{"dial": %q}], "transport": {"protocol": "http", "compression": false, "keep_alive": {"max_idle_conns_per_host": 256}}}]}]}}}}}`, addr, strings.TrimPrefix(api, "http://")))
-	return goPeer(r, dir, addr, tunedGC, "caddy", "run", "--config", config)
+	_, url := goPeer(r, dir, addr, tunedGC, "caddy", "run", "--config", config)
+	return url
 }
 
 // goPeer starts a peer that is written in Go.
-func goPeer(r *run, dir, addr, gc, program string, args ...string) string {
+func goPeer(r *run, dir, addr, gc, program string, args ...string) (*testbed.Process, string) {
 	cmd := exec.Command(testbed.Program(r, program), args...)
 	cmd.Dir, cmd.Env = dir, append(os.Environ(), gc, "HOME="+dir, "XDG_CONFIG_HOME="+dir, "XDG_DATA_HOME="+dir)
 	url := "http://" + addr
-	testbed.Start(r, cmd).Await("serve its route", func() bool {
+	peer := testbed.Start(r, cmd)
+	peer.Await("serve its route", func() bool {
 		resp, err := http.Get(url)
 		return err == nil && resp.Body.Close() == nil && resp.StatusCode == http.StatusOK
 	})
-	return url
+	return peer, url
 }
 
 // wrk loads url, and fails the row unless the replies were all refusals or all successes, as expected.

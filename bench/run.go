@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"strings"
 	"time"
 )
 
@@ -69,4 +70,15 @@ func (r *run) nanosPerOp(work func(n int)) float64 {
 		}
 		n = int(float64(n) * min(100, float64(r.turn)/float64(took)))
 	}
+}
+
+// memory reads one of Linux's figures for a process, such as its peak, VmHWM, in MiB.
+func (r *run) memory(pid int, figure string) float64 {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	r.check(err)
+	_, rest, _ := strings.Cut(string(status), figure+":")
+	var kib float64
+	_, err = fmt.Sscan(rest, &kib)
+	r.check(err)
+	return kib / 1024
 }
