@@ -50,12 +50,12 @@ var Outages = map[string]Outage{
 	},
 }
 
-// Freeze stops the server from running, with its connections left open.
-func (r *Redis) Freeze() {
-	r.Signal(syscall.SIGSTOP)
+// Freeze stops the process from running, with its connections left open.
+func (p *Process) Freeze() {
+	p.Signal(syscall.SIGSTOP)
 	var status syscall.WaitStatus
-	_, _ = syscall.Wait4(r.Pid(), &status, syscall.WUNTRACED, nil) // returns once the signal has taken effect
+	_, _ = syscall.Wait4(p.Pid(), &status, syscall.WUNTRACED, nil) // returns once the signal has taken effect
 }
 
-// Thaw lets a frozen server run on.
-func (r *Redis) Thaw() { r.Signal(syscall.SIGCONT) }
+// Thaw lets a frozen process run on.
+func (p *Process) Thaw() { p.Signal(syscall.SIGCONT) }

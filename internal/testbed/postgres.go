@@ -28,7 +28,13 @@ type Postgres struct {
 func StartPostgres(t T, settings ...string) *Postgres {
 	t.Helper()
 	// Not t.TempDir, which the server's user could not enter when the test runs as root.
-	dir, err := os.MkdirTemp("", "weir-postgres-")
+	return StartPostgresIn(t, os.TempDir(), settings...)
+}
+
+// StartPostgresIn is StartPostgres with the data under a folder, which any user must be able to enter.
+func StartPostgresIn(t T, parent string, settings ...string) *Postgres {
+	t.Helper()
+	dir, err := os.MkdirTemp(parent, "weir-postgres-")
 	if err != nil {
 		t.Fatalf("%v", err)
 	}
@@ -69,6 +75,20 @@ func (p *Postgres) Crash() {
 	p.process.Signal(syscall.SIGQUIT)
 	p.process.Wait()
 }
+
+// Revive waits until a server that may have failed is ready, and starts it again if it has ended.
+func (p *Postgres) Revive() {
+	p.t.Helper()
+	Eventually(p.t, "postgres to recover or end", func() bool {
+		return p.process.Exited() || exec.Command(filepath.Join(p.bin, "pg_isready"), "-d", p.URL).Run() == nil
+	})
+	if p.process.Exited() {
+		p.Start()
+	}
+}
+
+// Output is what the server has logged since it was last started.
+func (p *Postgres) Output() string { return p.process.Output() }
 
 // Dump returns everything that the database holds, as SQL.
 func (p *Postgres) Dump() string {

@@ -1,0 +1,60 @@
+//go:build linux
+
+package main
+
+import (
+	"encoding/json/v2"
+	"fmt"
+	"os"
+
+	"github.com/weir/weir/internal/testbed"
+)
+
+const (
+	nodeCount = 3
+	// steady is the node that is never ended, so that whatever it leaks adds up.
+	steady = 0
+)
+
+// A fleet is the servers under test.
+type fleet struct {
+	*scope
+	journal *journal
+	// upstream and scarce are two addresses of the one upstream. Each has its own capacity, and only scarce is overloaded.
+	upstream, scarce string
+	redis            *testbed.Redis
+	postgres         *testbed.Postgres
+	postgresDisk     *disk
+	nodes            [nodeCount]*node
+	edition          int
+	// secrets are the API keys, by tenant.
+	secrets map[string]string
+}
+
+var keyHolders = []string{"holder-0", "holder-1"}
+
+func startFleet(s *scope, j *journal, mounts bool) *fleet {
+	f := &fleet{scope: s, journal: j, upstream: startUpstream(s, j), scarce: startUpstream(s, j), secrets: map[string]string{}}
+	// Only a Redis that writes each change before it answers forgets nothing when it is killed.
+	f.redis = testbed.StartRedis(s, fmt.Sprintf("dir %q", newDisk(s, mounts).dir), "appendonly yes", "appendfsync always")
+	f.postgresDisk = newDisk(s, mounts)
+	s.must(os.Chmod(f.postgresDisk.dir, 0o711))
+	f.postgres = testbed.StartPostgresIn(s, f.postgresDisk.dir, "shared_buffers=32MB", "min_wal_size=32MB", "max_wal_size=64MB")
+	for i := range f.nodes {
+		n := &node{fleet: f, index: i, dir: s.TempDir(), disk: newDisk(s, mounts), addr: testbed.FreeAddr(s), admin: testbed.FreeAddr(s)}
+		f.nodes[i] = n
+		n.writePolicy(f.policy(n, 0))
+		n.start()
+	}
+	for _, tenant := range keyHolders {
+		out, problem, _ := testbed.Run(s, f.nodes[steady].dir, "keys", "create", "--tenant", tenant, "--json")
+		var made struct {
+			Key string `json:"key"`
+		}
+		if json.Unmarshal([]byte(out), &made) != nil {
+			s.Fatalf("making a key: %s", problem)
+		}
+		f.secrets[tenant] = made.Key
+	}
+	return f
+}
