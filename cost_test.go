@@ -188,6 +188,7 @@ func TestTokensSettleToWhatTheReplyReports(t *testing.T) {
 	}{
 		"json": {"/", writes("application/json", usage), 150},
 		"gzip": {"/", func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Content-Type", "application/json")
 			w.Header().Set("Content-Encoding", "gzip")
 			z := gzip.NewWriter(w)
 			_, _ = io.WriteString(z, usage)
@@ -195,11 +196,17 @@ func TestTokensSettleToWhatTheReplyReports(t *testing.T) {
 		}, 150},
 		"split event":    {"/", writes(events, "data: "+usage[:20], usage[20:]+"\n", "\n"), 150},
 		"running totals": {"/", writes(events, "data: {\"usage\":{\"total_tokens\":50}}\n\n", "data: "+usage+"\n\n", "data: [DONE]\n\n"), 150},
+		"cheap text":     {"/", writes("text/plain", usage), 400},
+		"costly text":    {"/", writes("text/plain", `{"usage":{"total_tokens":700}}`), 700},
 		"no usage":       {"/", writes("application/json", "{}"), 400},
 		"negative":       {"/", writes("application/json", `{"usage":{"total_tokens":-5}}`), 400},
 		"error":          {"/?status=500", nil, 0},
-		"costly error":   {"/?status=500", writes("application/json", usage), 150},
-		"header":         {"/?cost=time=3,tokens=7", writes("application/json", usage), 7},
+		"costly error": {"/", func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Content-Type", "application/json")
+			w.WriteHeader(http.StatusInternalServerError)
+			_, _ = io.WriteString(w, usage)
+		}, 150},
+		"header": {"/?cost=time=3,tokens=7", writes("application/json", usage), 7},
 		"trailer": {"/", func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Trailer", "Weir-Cost, X-Sum")
 			_, _ = io.WriteString(w, "ok")

@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/weir/weir/internal/engine"
+	"github.com/weir/weir/internal/gate"
 	"github.com/weir/weir/internal/identity"
 	"github.com/weir/weir/internal/policy"
 	"github.com/weir/weir/internal/reply"
@@ -36,11 +36,8 @@ type Decision struct {
 	RetryAfter time.Duration
 
 	engine *engine.Engine
-	start  time.Time
-
-	mu     sync.Mutex
 	ticket engine.Ticket
-	timer  *time.Timer
+	tab    gate.Tab
 }
 
 // Admit decides on a piece of work. If it is admitted, call [Decision.Done] when
@@ -57,11 +54,8 @@ func (g *Gate) Admit(ctx context.Context, w Work) (*Decision, error) {
 		d.Code, d.Limit, d.RetryAfter = string(refusal.Code), refusal.Limit, refusal.Wait()
 		return d, nil
 	}
-	if d.Admitted = true; d.ticket.Timed() {
-		d.mu.Lock()
-		defer d.mu.Unlock()
-		d.start, d.timer = time.Now(), time.AfterFunc(engine.TopUpEvery, d.topUp)
-	}
+	d.Admitted = true
+	g.inner.OpenTab(&d.tab, &d.ticket)
 	return d, nil
 }
 
@@ -116,33 +110,13 @@ func (d *Decision) charge(ctx context.Context, p *policy.Policy, w Work, values 
 	return d.engine.Admit(ctx, &d.ticket)
 }
 
-func (d *Decision) topUp() {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.ticket.Timed() {
-		d.engine.TopUp(&d.ticket, time.Since(d.start))
-		d.timer.Reset(engine.TopUpEvery)
-	}
-}
-
 // ReportCost records what the work really cost in a unit, as [ReportCost] does for a request.
 func (d *Decision) ReportCost(unit string, amount int64) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
 	unit = strings.ToLower(unit)
-	d.ticket.Report(unit, engine.Measure(unit, amount))
+	d.tab.Report(unit, engine.Measure(unit, amount))
 }
 
 // Done ends the work: it frees its concurrency slots and settles its cost. Time
 // is charged from Admit to Done, and another unit keeps its hold, unless a cost
 // was reported. Done does nothing after a refusal or a second time.
-func (d *Decision) Done() {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	var end engine.Ending
-	if d.timer != nil {
-		d.timer.Stop()
-		end.Worked = time.Since(d.start)
-	}
-	d.engine.Settle(&d.ticket, end)
-}
+func (d *Decision) Done() { d.tab.Settle() }

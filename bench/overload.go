@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/internal/policy"
 	"github.com/weir/weir/internal/queue"
 	"github.com/weir/weir/internal/testbed"
@@ -218,7 +219,7 @@ func slotRow(r *run) {
 			samples[round] = r.nanosPerOp(func(n int) {
 				for i := range n {
 					slot, _ := q.Acquire(context.Background(), queue.Request{Tenant: tenants[i%len(tenants)], Route: "/"})
-					slot.Release(queue.Outcome{Worked: time.Millisecond, Status: 200})
+					slot.Release(clock.Now(), queue.Outcome{Worked: time.Millisecond, Status: 200})
 				}
 			})
 		}

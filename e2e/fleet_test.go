@@ -20,8 +20,9 @@ import (
 // startFleet runs gateways on one store. Their upstream holds a request for /hold until its caller leaves.
 func startFleet(t *testing.T, nodes int, url, policy string) (fleet []*testbed.Weir, holding chan struct{}) {
 	holding = make(chan struct{}, 1000)
-	upstream := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+	upstream := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/hold" {
+			w.(http.Flusher).Flush() // until the head, hanging up frees nothing
 			holding <- struct{}{}
 			<-r.Context().Done()
 		}

@@ -5,8 +5,10 @@ import (
 	"bufio"
 	"errors"
 	"io"
+	"io/fs"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/andybalholm/brotli"
 	"github.com/klauspost/compress/flate"
@@ -47,7 +49,11 @@ func Of(lines []string) (name string, err error) {
 func NewReader(name string, r io.Reader) (io.ReadCloser, error) {
 	switch name {
 	case "gzip", "x-gzip":
-		return gzip.NewReader(r)
+		z := gunzippers.Get().(*gzip.Reader)
+		if err := z.Reset(r); err != nil {
+			return nil, err
+		}
+		return &gunzipping{z}, nil
 	case "deflate":
 		// The standard says zlib, and some senders leave its wrapper off.
 		b := bufio.NewReader(r)
@@ -65,4 +71,25 @@ func NewReader(name string, r io.Reader) (io.ReadCloser, error) {
 		return d.IOReadCloser(), nil
 	}
 	return nil, ErrUnknown
+}
+
+// gunzippers are reused because making one costs more than decoding a short body.
+var gunzippers = sync.Pool{New: func() any { return new(gzip.Reader) }}
+
+// A gunzipping has the use of a decoder until it is closed.
+type gunzipping struct{ z *gzip.Reader }
+
+func (g *gunzipping) Read(p []byte) (int, error) {
+	if g.z == nil {
+		return 0, fs.ErrClosed
+	}
+	return g.z.Read(p)
+}
+
+func (g *gunzipping) Close() error {
+	if g.z != nil {
+		gunzippers.Put(g.z)
+		g.z = nil
+	}
+	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/internal/policy"
 )
 
@@ -43,7 +44,7 @@ func (d *deadline) start(ctx context.Context, g *gauge) context.Context {
 		if d.stopped || g.call == nil {
 			return
 		}
-		if left := d.timeout - g.watch.worked(); left > 0 {
+		if left := d.timeout - g.watch.worked(clock.Now()); left > 0 {
 			d.timer.Reset(max(left, 10*time.Millisecond))
 			return
 		}

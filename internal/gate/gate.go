@@ -15,6 +15,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/internal/counter"
 	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/internal/monitor"
@@ -50,6 +51,7 @@ type Gate struct {
 	engine  *engine.Engine
 	policy  atomic.Pointer[policy.Policy]
 	calls   sync.Pool
+	alarms  clock.Alarms
 	watched bool
 
 	auth  authenticator

@@ -4,142 +4,203 @@ import (
 	"context"
 	"net/http"
 	"strconv"
-	"strings"
-	"sync"
 	"time"
 
+	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/internal/engine"
+	"github.com/weir/weir/internal/meter"
 	"github.com/weir/weir/internal/policy"
 	"github.com/weir/weir/internal/usage"
 )
 
 // A gauge measures what one call costs: the time that the upstream works, and
-// the usage that its reply reports.
+// the usage that its reply reports. A handler may keep its writer or its context
+// too long, so a gauge is not pooled, but holds both and is one allocation.
 type gauge struct {
-	timed bool
-	// outer measures the same request for a gate further out, if there is one.
-	outer *gauge
-	// The rest of this group belongs to the goroutine that writes the reply.
+	writer writer
+	scope  handlerContext
+	linger lingering
+
+	// This group belongs to the goroutine that writes the reply.
 	usage *usage.Reader
 	// left is how much of a reply of known length is still to be written. Its last
 	// byte, the tail, waits until the call is settled, so that a caller who sends
 	// its next request at once finds its balance corrected and its slot free.
-	left     int64
-	tail     []byte
-	tailRoom [1]byte
+	left    int64
+	tail    [1]byte
+	hasTail bool
 	// failed is an error reply, and broken one that could not be written.
 	failed, broken bool
-	// hangUp ends a lingering call, and caller is the context that it was cut loose from.
-	hangUp  context.CancelFunc
-	caller  context.Context
-	unwatch func() bool
 
-	mu sync.Mutex
-	// call is nil once it has ended. Until then mu guards its ticket too.
+	// The tab's lock guards the rest. call is nil once it has ended.
+	Tab
 	call   *call
-	watch  stopwatch
 	upload *upload
-	timer  *time.Timer
+}
+
+// newWriter returns the writer for the call's reply, with a gauge if there is anything to measure.
+func (c *call) newWriter(out http.ResponseWriter) *writer {
+	if !c.ticket.Unsettled() && !c.slot.held() && (c.target.proxy != nil || !c.ticket.Metered()) {
+		return &writer{out: out, call: c}
+	}
+	g := &gauge{call: c}
+	g.writer.out, g.writer.call, g.writer.gauge = out, c, g
+	start := c.slot.taken.Began
+	if !c.slot.fresh {
+		start = clock.Now()
+	}
+	g.open(c.gate, &c.ticket, g, start)
+	return &g.writer
+}
+
+// Ring is for the gauge's alarm.
+func (g *gauge) Ring() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	now := clock.Now()
+	g.topUpLocked(now)
+	g.mindSlotLocked(now)
+}
+
+// A handlerContext leads ReportCost to a gauge.
+type handlerContext struct {
+	context.Context
+	gauge *gauge
 }
 
 type gaugeKey struct{}
 
-func newGauge(c *call) *gauge {
-	g := &gauge{call: c, timed: c.ticket.Timed(), watch: stopwatch{start: time.Now()}}
-	if g.timed {
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		g.timer = time.AfterFunc(engine.TopUpEvery, g.topUp)
+func (h *handlerContext) Value(key any) any {
+	if key == (gaugeKey{}) {
+		return h.gauge
 	}
-	return g
+	return h.Context.Value(key)
 }
 
-// ReportCost records what the call whose context is ctx really cost in a unit.
-// Time is in microseconds. It does nothing if no limit on the call has that unit.
+// ReportCost records what the call whose context is ctx really cost in a unit, with
+// every gate that it passed. Time is in microseconds. It does nothing if no limit on
+// the call has that unit.
 func ReportCost(ctx context.Context, unit string, amount int64) {
-	for g, _ := ctx.Value(gaugeKey{}).(*gauge); g != nil; g = g.outer {
-		g.mu.Lock()
-		if g.call != nil {
-			g.call.ticket.Report(unit, amount)
+	if g, ok := ctx.Value(gaugeKey{}).(*gauge); ok {
+		g.Report(unit, amount)
+		ReportCost(g.scope.Context, unit, amount)
+	}
+}
+
+// forHandler returns the request that the middleware passes on, and its context.
+func (g *gauge) forHandler(ctx context.Context, c *call) (context.Context, *http.Request) {
+	c.narrowCodings()
+	g.scope = handlerContext{c.slot.deadline.start(ctx, g), g}
+	r := c.request.WithContext(&g.scope)
+	if mayWait(r) {
+		g.watchBody(r)
+	}
+	return g.scope.Context, r
+}
+
+// forProxy returns the request that the proxy forwards, and the context that it is to obey.
+func (g *gauge) forProxy(ctx context.Context, c *call) (context.Context, *http.Request) {
+	c.narrowCodings()
+	r := c.request
+	if mayWait(r) {
+		r = r.WithContext(ctx) // net/http goes on using the body of its own
+		g.watchBody(r)
+	}
+	if (c.slot.held() || c.occupies()) && ctx.Err() == nil {
+		g.linger.caller = ctx
+		return &g.linger, r
+	}
+	return ctx, r
+}
+
+// occupies reports whether a limit counts the call's time, or that it is running.
+func (c *call) occupies() bool {
+	for i := range c.ticket.Charges {
+		if charge := &c.ticket.Charges[i]; charge.Taken && charge.Rule.Shape == meter.Concurrency {
+			return true
 		}
-		g.mu.Unlock()
 	}
+	return c.ticket.Timed()
 }
 
-func (g *gauge) topUp() {
+// mayWait reports whether reading r's body may mean waiting for the caller.
+func mayWait(r *http.Request) bool {
+	_, held := r.Body.(*heldBody)
+	return !held && r.Body != nil && r.Body != http.NoBody
+}
+
+func (g *gauge) watchBody(r *http.Request) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if c := g.call; c != nil && !g.watch.stopped {
-		c.gate.engine.TopUp(&c.ticket, g.watch.worked())
-		g.timer.Reset(engine.TopUpEvery)
+	g.upload = &upload{ReadCloser: r.Body, gauge: g, length: r.ContentLength}
+	r.Body = g.upload
+}
+
+// narrowCodings keeps a caller from hiding a reply's cost in a coding that cannot be read.
+func (c *call) narrowCodings() {
+	var room sourceRoom
+	if len(c.sources(&room)) == 0 {
+		return
+	}
+	if kept, narrowed := usage.ReadableCodings(c.request.Header["Accept-Encoding"]); narrowed {
+		c.edit().Header.Set("Accept-Encoding", kept)
 	}
 }
 
-// watchRequest readies r, a copy of the call's request, for measuring.
-func (g *gauge) watchRequest(r *http.Request) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if r.Body != nil && r.Body != http.NoBody {
-		g.upload = &upload{body: r.Body, gauge: g, length: r.ContentLength}
-		r.Body = g.upload
-	}
-	if g.call.sources() != nil && r.Header["Accept-Encoding"] != nil {
-		r.Header = r.Header.Clone()
-		usage.NarrowAcceptEncoding(r.Header)
-	}
-}
+// sourceRoom keeps the usual list of sources on the stack.
+type sourceRoom [2]policy.Cost
 
-// linger returns a context that outlasts ctx until the reply's head has come.
-// An upstream works on whether or not its caller has left, so only by waiting
-// can Weir know what the call cost and when its slot is really free.
-func (g *gauge) linger(ctx context.Context) context.Context {
-	g.caller = ctx
-	ctx, g.hangUp = context.WithCancel(context.WithoutCancel(ctx))
-	return ctx
-}
-
-// sources lists where the reply says what it cost, or is nil if no charge asks.
-func (c *call) sources() (costs []policy.Cost) {
+// sources lists where the reply says what it cost, for the charges that ask.
+func (c *call) sources(room *sourceRoom) []policy.Cost {
+	costs := room[:0]
 	for i := range c.ticket.Terms {
-		if source := c.ticket.Terms[i].Source; !source.IsFixed() {
-			costs = append(costs, source)
+		if source := &c.ticket.Terms[i].Source; !source.IsFixed() {
+			costs = append(costs, *source)
 		}
 	}
 	return costs
 }
 
+// quick is a call so short that the balance seen at its admission still does for its reply's head.
+const quick = 2 * time.Millisecond
+
 func (g *gauge) headLocked(status int, h http.Header) {
-	c := g.call
-	// A handler whose context has ended answers with an error, whatever work it had done.
-	interrupted := c.target.proxy == nil && (c.request.Context().Err() != nil || c.slot.deadline.passed())
-	g.failed = status >= http.StatusBadRequest && !interrupted
+	c, now := g.call, clock.Now()
+	if status >= http.StatusBadRequest {
+		// A handler whose context has ended answers with an error, whatever work it had done.
+		g.failed = c.target.proxy != nil || c.request.Context().Err() == nil && !c.slot.deadline.passed()
+	}
 	if g.uploadingLocked(c) {
 		// The upstream answered without the rest of the body, so it was not waiting for it.
 		// Otherwise a caller could make any call free by never finishing its request.
-		g.watch.chargeWaits()
+		g.watch.chargeWaits(now)
 	}
-	c.worked = g.watch.worked()
-	contentType := h.Get("Content-Type")
-	stream := len(contentType) >= len(eventStream) && strings.EqualFold(contentType[:len(eventStream)], eventStream)
-	if stream || status == http.StatusSwitchingProtocols {
-		g.watch.stop()
+	c.worked = g.watch.worked(now)
+	stream := status == http.StatusSwitchingProtocols || usage.IsEventStream(h)
+	if stream {
+		g.watch.stop(now)
 	}
-	if g.timed {
-		c.gate.engine.TopUp(&c.ticket, c.worked)
+	if g.topUpAt != 0 && (stream || c.worked > quick) {
+		g.engine.TopUp(g.ticket, c.worked)
 	}
-	c.slot.headed(c.worked, status, stream)
+	c.slot.head(now, c.worked, status, stream)
+	c.reclaimSlot(&g.watch, now)
+	g.mindSlotLocked(now)
 	if length := h["Content-Length"]; len(length) == 1 {
 		g.left, _ = strconv.ParseInt(length[0], 10, 64) // unknown is 0
 	}
-	if costs := c.sources(); costs != nil {
-		g.usage = usage.NewReader(costs, h, c.policy.Sizes.JSONDepth)
-	}
-	if g.hangUp != nil {
-		g.unwatch = context.AfterFunc(g.caller, g.hangUp)
+	g.openUsage(c, h)
+	if g.linger.caller != nil {
+		g.linger.head()
 	}
 }
 
-const eventStream = "text/event-stream"
+func (g *gauge) openUsage(c *call, h http.Header) {
+	var room sourceRoom
+	if costs := c.sources(&room); len(costs) > 0 {
+		g.usage = usage.NewReader(costs, h, c.policy.Sizes.JSONDepth)
+	}
+}
 
 func (g *gauge) write(out http.ResponseWriter, p []byte) (int, error) {
 	if err := g.releaseTail(out); err != nil {
@@ -147,7 +208,7 @@ func (g *gauge) write(out http.ResponseWriter, p []byte) (int, error) {
 	}
 	now := p
 	if g.left -= int64(len(p)); g.left == 0 && len(p) > 0 {
-		now, g.tail = p[:len(p)-1], append(g.tailRoom[:0], p[len(p)-1])
+		now, g.tail[0], g.hasTail = p[:len(p)-1], p[len(p)-1], true
 	}
 	g.block()
 	n, err := out.Write(now)
@@ -163,7 +224,7 @@ func (g *gauge) write(out http.ResponseWriter, p []byte) (int, error) {
 }
 
 func (g *gauge) flush(out http.ResponseWriter) error {
-	if g.tail != nil && g.call.target.proxy != nil {
+	if g.hasTail && g.call.target.proxy != nil {
 		return nil // the upstream has finished, so the settlement is a moment away
 	}
 	g.block()
@@ -175,9 +236,9 @@ func (g *gauge) flush(out http.ResponseWriter) error {
 }
 
 func (g *gauge) releaseTail(out http.ResponseWriter) (err error) {
-	if g.tail != nil {
-		_, err = out.Write(g.tail)
-		g.tail = nil
+	if g.hasTail {
+		g.hasTail = false
+		_, err = out.Write(g.tail[:])
 	}
 	return err
 }
@@ -188,55 +249,57 @@ func (g *gauge) uploadingLocked(c *call) bool {
 }
 
 // block and unblock surround a wait for the caller to take some of the reply.
+// A stream's are not timed. Only this goroutine stops the watch, so it can see that without the lock.
 func (g *gauge) block() {
+	if g.watch.stopped {
+		return
+	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	now := clock.Now()
 	if c := g.call; c != nil && g.uploadingLocked(c) {
-		g.watch.chargeWait() // the upstream went on without the next piece of the body
+		g.watch.chargeWait(now) // the upstream went on without the next piece of the body
 	}
-	g.watch.block()
+	g.blockLocked(now)
+}
+
+func (g *gauge) blockLocked(now time.Duration) {
+	g.watch.block(now)
+	g.mindSlotLocked(now)
 }
 
 func (g *gauge) unblock() {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.watch.unblock()
+	if !g.watch.stopped {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		g.watch.unblock(clock.Now())
+	}
 }
 
-// stopLocked ends the measuring, and puts what it found on the call.
+// stopLocked ends the measuring, frees the slot, and puts what it found on the call.
 func (g *gauge) stopLocked(end *ending) {
-	c := g.call
+	c, now := g.call, clock.Now()
 	g.call = nil
-	if g.timer != nil {
-		g.timer.Stop()
-	}
-	if g.hangUp != nil {
-		if g.unwatch != nil {
-			g.unwatch()
-		} else if g.uploadingLocked(c) {
-			g.watch.chargeWaits() // no reply came, so nothing shows that the upstream was waiting
+	g.closeLocked()
+	if g.linger.caller != nil {
+		if g.writer.status == 0 && g.uploadingLocked(c) {
+			g.watch.chargeWaits(now) // no reply came, so nothing shows that the upstream was waiting
 		}
-		g.hangUp()
+		g.linger.end()
 	}
-	c.worked = g.watch.worked()
-	if !end.unsent {
+	c.worked = g.watch.worked(now)
+	c.slot.release(now, c.worked, g.writer.status, end)
+	if g.writer.status == 0 && !end.unsent {
+		g.openUsage(c, nil) // it has only estimates
+	}
+	if g.usage != nil {
 		g.readUsage(c, end.cut || g.broken || end.abandoned)
 	}
 }
 
 // readUsage gives a cost to each charge that reads its own from the reply, unless the upstream reported one outright.
 func (g *gauge) readUsage(c *call, cut bool) {
-	if g.usage == nil {
-		costs := c.sources()
-		if costs == nil {
-			return
-		}
-		g.usage = usage.NewReader(costs, nil, c.policy.Sizes.JSONDepth) // no reply came, so it has only estimates
-	}
-	if cut {
-		g.usage.Cut()
-	}
-	g.usage.Close()
+	g.usage.End(cut)
 	sent := max(0, c.request.ContentLength)
 	if g.upload != nil {
 		sent = g.upload.read
@@ -250,12 +313,15 @@ func (g *gauge) readUsage(c *call, cut bool) {
 		if source++; term.Known {
 			continue
 		}
-		switch cost, ok := g.usage.Cost(source); {
-		case ok:
+		switch cost, final := g.usage.Cost(source); {
+		case final:
 			term.Set(engine.Measure(charge.Limit.Unit, cost))
-		case !g.failed && charge.Limit.Unit != policy.UnitTime:
+		case charge.Limit.Unit == policy.UnitTime: // the stopwatch knows better
+		case !g.failed || cost > 0:
 			term.Set(max(charge.Amount, g.usage.Estimate(source, sent)))
 			term.Guessed = true
 		}
 	}
+	g.usage.Release()
+	g.usage = nil
 }

@@ -21,7 +21,7 @@ func (k *keyedCall) startRun(w http.ResponseWriter, key *replay.Claim) *reply.Re
 		run, refusal = runs.Accept(k.ledger, k.request, replay.NameOf(owner...), k.terms, key)
 	}
 	if refusal != nil {
-		k.slot.release(0, 0, ending{cut: true, unsent: true})
+		k.slot.giveBack()
 		return refusal
 	}
 	run.Acknowledge(&ownWriter{w, k.call, false}, k.policy.RunsPrefix)

@@ -15,11 +15,7 @@ import (
 // serve returns the refusal to give. If the reply breaks off later, it panics
 // with http.ErrAbortHandler, as a handler would.
 func (c *call) serve(ctx context.Context, out http.ResponseWriter) *reply.Refusal {
-	w := &writer{out: out, call: c}
-	if c.ticket.Unsettled() || c.slot.held() || c.target.proxy == nil && c.ticket.Metered() {
-		w.gauge = newGauge(c)
-		c.slot.mind(w.gauge)
-	}
+	w := c.newWriter(out)
 	// Until the target returns, the call counts as cut short: that is how a panic is settled.
 	end := ending{cut: true}
 	defer w.finish(&end)
@@ -44,10 +40,7 @@ func (c *call) handle(ctx context.Context, w *writer, end *ending) *reply.Refusa
 	}
 	r := c.request
 	if w.gauge != nil {
-		w.gauge.outer, _ = ctx.Value(gaugeKey{}).(*gauge)
-		ctx = c.slot.deadline.start(ctx, w.gauge)
-		r = r.WithContext(context.WithValue(ctx, gaugeKey{}, w.gauge))
-		w.gauge.watchRequest(r)
+		ctx, r = w.gauge.forHandler(ctx, c)
 	}
 	c.target.next.ServeHTTP(w, r)
 	end.cut, end.abandoned = false, w.gauge != nil && ctx.Err() != nil
@@ -65,12 +58,8 @@ func (c *call) handle(ctx context.Context, w *writer, end *ending) *reply.Refusa
 // forward serves a call in the proxy.
 func (c *call) forward(ctx context.Context, w *writer, end *ending) *reply.Refusal {
 	r := c.request
-	if g := w.gauge; g != nil {
-		r = r.WithContext(ctx)
-		g.watchRequest(r)
-		if (g.timed || c.slot.held()) && ctx.Err() == nil {
-			ctx = g.linger(ctx)
-		}
+	if w.gauge != nil {
+		ctx, r = w.gauge.forProxy(ctx, c)
 	}
 	failure := c.target.proxy.Forward(ctx, w, r, proxy.Call{
 		Upstream: c.plan.Upstream, Timeout: c.plan.Timeout, Trusted: c.caller.Trusted, Header: c.told,

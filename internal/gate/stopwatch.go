@@ -1,13 +1,11 @@
 package gate
 
-import (
-	"io"
-	"time"
-)
+import "time"
 
-// A stopwatch times a call, leaving out the time in which it waits for its caller.
+// A stopwatch times a call, leaving out the time in which it waits for its
+// caller. Its moments are readings of clock.Now.
 type stopwatch struct {
-	start time.Time
+	start time.Duration
 	// waits is how many are under way, as reading and writing can overlap. They are counted from since.
 	waits int
 	since time.Duration
@@ -18,59 +16,36 @@ type stopwatch struct {
 	final   time.Duration
 }
 
-func (s *stopwatch) worked() time.Duration {
-	switch {
-	case s.stopped:
+func (s *stopwatch) worked(now time.Duration) time.Duration {
+	if s.stopped {
 		return s.final
-	case s.waits > 0:
-		return s.since - s.waited
 	}
-	return time.Since(s.start) - s.waited
+	return now - s.start - s.idle(now)
 }
 
-func (s *stopwatch) block() {
-	if s.waits++; s.waits == 1 && !s.stopped {
-		s.since = time.Since(s.start)
+// idle is how long the call has waited for its caller.
+func (s *stopwatch) idle(now time.Duration) time.Duration {
+	if s.waits > 0 {
+		return s.waited + now - s.since
+	}
+	return s.waited
+}
+
+func (s *stopwatch) block(now time.Duration) {
+	if s.waits++; s.waits == 1 {
+		s.since = now
 	}
 }
 
-func (s *stopwatch) unblock() {
-	if s.waits--; !s.stopped {
-		now := time.Since(s.start)
-		s.waited, s.since = s.waited+now-s.since, now
-	}
+func (s *stopwatch) unblock(now time.Duration) {
+	s.waited, s.since = s.idle(now), now
+	s.waits--
 }
 
 // chargeWait counts the wait that is under way as work, up to now.
-func (s *stopwatch) chargeWait() { s.since = time.Since(s.start) }
+func (s *stopwatch) chargeWait(now time.Duration) { s.since = now }
 
 // chargeWaits counts all the waiting so far as work.
-func (s *stopwatch) chargeWaits() { s.waited, s.since = 0, time.Since(s.start) }
+func (s *stopwatch) chargeWaits(now time.Duration) { s.waited, s.since = 0, now }
 
-func (s *stopwatch) stop() { s.final, s.stopped = s.worked(), true }
-
-// An upload is a request's body, with the waits for it left off the call's time.
-type upload struct {
-	body   io.ReadCloser
-	gauge  *gauge
-	length int64
-	// The gauge's lock guards these.
-	read  int64
-	ended bool
-}
-
-func (u *upload) Read(p []byte) (int, error) {
-	g := u.gauge
-	g.mu.Lock()
-	g.watch.block()
-	g.mu.Unlock()
-	n, err := u.body.Read(p)
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.watch.unblock()
-	u.read += int64(n)
-	u.ended = err == io.EOF || u.read == u.length
-	return n, err
-}
-
-func (u *upload) Close() error { return u.body.Close() }
+func (s *stopwatch) stop(now time.Duration) { s.final, s.stopped = s.worked(now), true }

@@ -13,30 +13,37 @@ import (
 	"github.com/weir/weir/internal/proxy"
 )
 
-// workedFor sends a body through a timed gateway, and returns the time that the call is charged.
-func workedFor(t *testing.T, upstream http.HandlerFunc, send func(body *io.PipeWriter)) time.Duration {
+// gateway puts a proxy with one limit, l, before an upstream. It reports each call's time when the call ends.
+func gateway(t *testing.T, limit string, upstream http.HandlerFunc) (front *httptest.Server, worked chan time.Duration) {
 	t.Helper()
 	api := httptest.NewServer(upstream)
-	defer api.Close()
+	t.Cleanup(api.Close)
 	p, err := policy.Parse([]byte("upstream: "+api.URL+`
-limits: {l: {per: [], unit: time, bucket: {rate: 1s/s, burst: 1h}, on_failure: closed}}
+limits: {l: {per: [], `+limit+`, on_failure: closed}}
 routes: [{match: /, limits: [l]}]`), "")
 	if err != nil {
 		t.Fatal(err)
 	}
-	log, worked := slog.New(slog.DiscardHandler), make(chan time.Duration, 1)
+	log, worked := slog.New(slog.DiscardHandler), make(chan time.Duration, 100)
 	g, err := gate.New(p, gate.Options{Logger: log, Report: func(r *gate.Report) { worked <- r.Worked }})
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer g.Close()
+	t.Cleanup(func() { g.Close() })
 	px, err := proxy.New(p, log)
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer px.Close()
-	front := httptest.NewServer(g.Proxy(px))
-	defer front.Close()
+	t.Cleanup(px.Close)
+	front = httptest.NewServer(g.Proxy(px))
+	t.Cleanup(front.Close)
+	return front, worked
+}
+
+// workedFor sends a body through a timed gateway, and returns the time that the call is charged.
+func workedFor(t *testing.T, upstream http.HandlerFunc, send func(body *io.PipeWriter)) time.Duration {
+	t.Helper()
+	front, worked := gateway(t, "unit: time, bucket: {rate: 1s/s, burst: 1h}", upstream)
 	body, sender := io.Pipe()
 	defer sender.Close()
 	go send(sender)

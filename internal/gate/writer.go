@@ -140,7 +140,6 @@ func (w *writer) finish(end *ending) {
 	if g != nil {
 		g.mu.Unlock()
 	}
-	c.slot.release(c.worked, w.status, *end)
 	c.report.Status, c.report.Served = w.status, !end.unsent
 	if end.unsent {
 		c.refund()

@@ -83,6 +83,7 @@
 // # Costs
 //
 // Starting or ending a call takes time logarithmic in the number of waiting
-// flows, and every 10 ms one event also visits each running call. Memory is one
-// flow for each tenant with a call running or waiting, and 4,096 idle ones.
+// flows, and every 10 ms (less often beyond 512 calls) one event also visits each
+// running call. Memory is one flow for each tenant with a call running or
+// waiting, and 4,096 idle ones.
 package queue

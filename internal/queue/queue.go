@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/internal/policy"
 	"github.com/weir/weir/internal/reply"
 )
@@ -36,9 +37,7 @@ type Outcome struct {
 
 // A Queue hands out the slots of one upstream. It starts no goroutine, and needs no closing.
 type Queue struct {
-	epoch  time.Time
-	offset time.Duration
-	seed   maphash.Seed
+	seed maphash.Seed
 
 	mu      sync.Mutex
 	s       scheduler
@@ -55,6 +54,9 @@ type ticket struct {
 
 // A Slot is the right to have one call running at the upstream. The zero value is no slot.
 type Slot struct {
+	// Began is when it was given, by clock.Now.
+	Began time.Duration
+
 	q    *Queue
 	k    *call
 	turn uint64
@@ -62,9 +64,9 @@ type Slot struct {
 
 // New returns an empty queue.
 func New(c *policy.Capacity) *Queue {
-	q := &Queue{epoch: time.Now(), seed: maphash.MakeSeed()}
-	q.offset = time.Duration(q.epoch.UnixNano())
-	q.s.now, q.s.ticked = q.offset, q.offset
+	q := &Queue{seed: maphash.MakeSeed()}
+	q.s.now = clock.Now()
+	q.s.ticked = q.s.now
 	q.s.init(func(k *call) { k.wake <- struct{}{} })
 	q.Configure(c)
 	return q
@@ -76,11 +78,8 @@ func (q *Queue) Configure(c *policy.Capacity) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.weights = c.Weights
-	q.s.configure(q.now(), c.Concurrency, c.QueueSize, c.QueueWait)
+	q.s.configure(clock.Now(), c.Concurrency, c.QueueSize, c.QueueWait)
 }
-
-// now is monotonic, but counts from a moment on which nodes agree, so that they probe together.
-func (q *Queue) now() time.Duration { return q.offset + time.Since(q.epoch) }
 
 func classOf(p policy.Priority) int {
 	switch p {
@@ -102,6 +101,7 @@ func (q *Queue) Acquire(ctx context.Context, r Request) (Slot, *reply.Refusal) {
 	if refusal := q.await(ctx, slot.k, wait); refusal != nil {
 		return Slot{}, refusal
 	}
+	slot.Began = clock.Now()
 	return slot, nil
 }
 
@@ -113,7 +113,7 @@ func (q *Queue) Seize(r Request) Slot {
 
 func (q *Queue) arrive(r *Request, seize bool) (_ Slot, started bool, wait time.Duration) {
 	a := arrival{class: classOf(r.Priority), tenant: maphash.String(q.seed, r.Tenant), weight: 1, route: r.Route, seize: seize}
-	now := q.now()
+	now := clock.Now()
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	var k *call
@@ -125,7 +125,7 @@ func (q *Queue) arrive(r *Request, seize bool) (_ Slot, started bool, wait time.
 	if len(q.weights) > 0 {
 		a.weight = cmp.Or(q.weights[r.Tier], 1)
 	}
-	return Slot{q, k, k.turn}, q.s.arrive(now, k, &a), q.s.wait
+	return Slot{now, q, k, k.turn}, q.s.arrive(now, k, &a), q.s.wait
 }
 
 func (q *Queue) await(ctx context.Context, k *call, wait time.Duration) *reply.Refusal {
@@ -140,9 +140,9 @@ func (q *Queue) await(ctx context.Context, k *call, wait time.Duration) *reply.R
 		gone := ctx.Err() != nil
 		q.mu.Lock()
 		if gone {
-			q.s.abandon(q.now(), k)
+			q.s.abandon(clock.Now(), k)
 		} else {
-			q.s.remind(q.now(), k, last)
+			q.s.remind(clock.Now(), k, last)
 		}
 		if k.state == waiting {
 			q.mu.Unlock()
@@ -158,7 +158,7 @@ func (q *Queue) await(ctx context.Context, k *call, wait time.Duration) *reply.R
 			if !gone {
 				return nil
 			}
-			q.s.finish(q.now(), k, Outcome{Abandoned: true})
+			q.s.finish(clock.Now(), k, Outcome{Abandoned: true})
 		}
 		q.recycleLocked(k)
 		return &reply.Refusal{
@@ -174,13 +174,12 @@ func (q *Queue) recycleLocked(k *call) {
 	q.spare = append(q.spare, k)
 }
 
-// Release gives the slot back. Only the first call does anything.
-func (s Slot) Release(out Outcome) {
+// Release gives the slot back at now, a reading of clock.Now. Only the first call does anything.
+func (s Slot) Release(now time.Duration, out Outcome) {
 	q := s.q
 	if q == nil {
 		return
 	}
-	now := q.now()
 	q.mu.Lock()
 	if s.k.turn == s.turn {
 		q.s.finish(now, s.k, out)
@@ -210,7 +209,7 @@ func (q *Queue) Stats() Stats {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	s, g := &q.s, &q.s.gauge
-	s.advance(q.now())
+	s.advance(clock.Now())
 	stats := Stats{
 		Saturation: g.saturation, Slots: s.limit, Running: s.running, Waiting: s.waiting,
 		Admitted: g.admitted, Shed: g.shed, Abandoned: g.abandoned,

@@ -11,6 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/internal/policy"
 	"github.com/weir/weir/internal/reply"
 )
@@ -71,9 +72,9 @@ func TestWaitersWhoHangUpLeaveNothingBehind(t *testing.T) {
 		}
 		expect(t, q, 2, 100)
 		hangUp()
-		a.Release(Outcome{}) // some are handed a slot as they leave
+		a.Release(clock.Now(), Outcome{}) // some are handed a slot as they leave
 		expect(t, q, 1, 0)
-		b.Release(Outcome{})
+		b.Release(clock.Now(), Outcome{})
 		take(t, q)
 		take(t, q)
 		expect(t, q, 2, 0)
@@ -84,10 +85,10 @@ func TestASlotIsReleasedOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := New(capacity(1, 1))
 		old := take(t, q)
-		old.Release(Outcome{})
+		old.Release(clock.Now(), Outcome{})
 		take(t, q)
-		old.Release(Outcome{})
-		Slot{}.Release(Outcome{})
+		old.Release(clock.Now(), Outcome{})
+		Slot{}.Release(clock.Now(), Outcome{})
 		expect(t, q, 1, 0)
 	})
 }
@@ -103,13 +104,13 @@ func TestNewSettingsKeepCallsAndWaiters(t *testing.T) {
 		q.Configure(capacity(3, 1))
 		expect(t, q, 3, 3)
 		q.Configure(capacity(1, 1))
-		(<-slots).Release(Outcome{})
-		(<-slots).Release(Outcome{})
+		(<-slots).Release(clock.Now(), Outcome{})
+		(<-slots).Release(clock.Now(), Outcome{})
 		expect(t, q, 1, 3)
 		q.Configure(capacity(0, 1))
 		expect(t, q, 4, 0)
 		for range 4 {
-			(<-slots).Release(Outcome{Status: 200, Worked: time.Millisecond})
+			(<-slots).Release(clock.Now(), Outcome{Status: 200, Worked: time.Millisecond})
 		}
 		expect(t, q, 0, 0)
 	})
@@ -131,7 +132,7 @@ func TestTiersAndPrioritiesReachTheScheduler(t *testing.T) {
 						if slot, refusal := q.Acquire(ctx, r); refusal == nil {
 							time.Sleep(20 * time.Millisecond)
 							served[i].Add(1)
-							slot.Release(Outcome{})
+							slot.Release(clock.Now(), Outcome{})
 						}
 					}
 				})
@@ -165,7 +166,7 @@ func TestEveryCallIsAnsweredWhateverHappens(t *testing.T) {
 					stop()
 					worked := upTo(3 * time.Second >> rng.IntN(10))
 					time.Sleep(worked)
-					slot.Release(Outcome{Worked: worked, Status: []int{200, 200, 200, 404, 503, 0}[rng.IntN(6)]})
+					slot.Release(clock.Now(), Outcome{Worked: worked, Status: []int{200, 200, 200, 404, 503, 0}[rng.IntN(6)]})
 				}
 			})
 		}
@@ -180,7 +181,7 @@ func TestEveryCallIsAnsweredWhateverHappens(t *testing.T) {
 func TestAnUncontendedSlotAllocatesNothing(t *testing.T) {
 	for _, slots := range []int{8, 0} {
 		q := New(capacity(slots, 10))
-		if n := testing.AllocsPerRun(100, func() { take(t, q).Release(Outcome{Status: 200}) }); n > 0 {
+		if n := testing.AllocsPerRun(100, func() { take(t, q).Release(clock.Now(), Outcome{Status: 200}) }); n > 0 {
 			t.Errorf("%v allocations with %d slots", n, slots)
 		}
 	}
@@ -196,7 +197,7 @@ func BenchmarkUncontendedSlot(b *testing.B) {
 				}
 				for i := 0; b.Loop(); i++ {
 					slot, _ := q.Acquire(ctx, Request{Tenant: tenants[i&(n-1)], Route: "GET /v1/things"})
-					slot.Release(Outcome{Status: 200, Worked: time.Millisecond})
+					slot.Release(clock.Now(), Outcome{Status: 200, Worked: time.Millisecond})
 				}
 			})
 		}

@@ -16,6 +16,8 @@ const (
 	maxIdle = 4096
 	// tick is how often running calls are charged and the controller looks up.
 	tick = 10 * time.Millisecond
+	// With more than perTick running they are charged less often, so that a tick costs no more on average.
+	perTick = 256
 	// firstEstimate stands in for the length of a call until one has ended.
 	firstEstimate = 100 * time.Millisecond
 )
@@ -80,8 +82,8 @@ type scheduler struct {
 	idle  ring[flow] // longest idle first
 	idles int
 
-	now, ticked time.Duration
-	gauge       gauge
+	now, ticked, toppedUp time.Duration
+	gauge                 gauge
 	// decided is told of each waiter that gets a slot or is shed.
 	decided func(*call)
 }
@@ -133,20 +135,28 @@ func (s *scheduler) advance(now time.Duration) {
 	}
 	s.gauge.fold(now-s.ticked, s.limit, s.estimate(nil))
 	s.ticked = now
-	for l := s.calls.next; l.of != nil; l = l.next {
-		k := l.of
-		if held := now - k.started; held > k.charged {
-			s.charge(k, held)
-			if held > s.wait {
-				s.markLong(k)
-			}
-		}
+	if now-s.toppedUp >= time.Duration(s.running/perTick)*tick {
+		s.topUp()
 	}
 	if s.auto != nil {
 		sure := s.auto.sure
 		s.auto.look(now, &s.calls, s.running, s.waiting, s.estimate(nil))
 		if s.auto.limit != s.limit || s.auto.sure != sure {
 			s.resize(s.auto.limit)
+		}
+	}
+}
+
+// topUp charges the running calls that have outlived their estimates.
+func (s *scheduler) topUp() {
+	s.toppedUp = s.now
+	for l := s.calls.next; l.of != nil; l = l.next {
+		k := l.of
+		if held := s.now - k.started; held > k.charged {
+			s.charge(k, held)
+			if held > s.wait {
+				s.markLong(k)
+			}
 		}
 	}
 }

@@ -1,8 +1,8 @@
 package usage
 
 import (
+	"cmp"
 	"math"
-	"net/http"
 	"strconv"
 	"strings"
 
@@ -56,12 +56,12 @@ func parseAmount(text string, scale int64) (int64, bool) {
 	return int64(f), true
 }
 
-// NarrowAcceptEncoding removes from a request's header the codings that a Reader
-// cannot decode, so that a caller cannot hide a reply's cost by asking for one.
-func NarrowAcceptEncoding(h http.Header) {
+// ReadableCodings takes the lines of an Accept-Encoding header. If they name a coding
+// that a Reader cannot decode, it returns the header's value without those.
+func ReadableCodings(lines []string) (value string, narrowed bool) {
 	var room [8]string
-	kept, narrowed := room[:0], false
-	for _, line := range h["Accept-Encoding"] {
+	kept := room[:0]
+	for _, line := range lines {
 		for item := range strings.SplitSeq(line, ",") {
 			name, _, _ := strings.Cut(item, ";")
 			if name = strings.ToLower(strings.TrimSpace(name)); name == "identity" || coding.Known(name) {
@@ -72,10 +72,7 @@ func NarrowAcceptEncoding(h http.Header) {
 		}
 	}
 	if !narrowed {
-		return
+		return "", false
 	}
-	if len(kept) == 0 {
-		kept = append(kept, "identity")
-	}
-	h["Accept-Encoding"] = []string{strings.Join(kept, ", ")}
+	return cmp.Or(strings.Join(kept, ", "), "identity"), true
 }

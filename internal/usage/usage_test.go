@@ -5,6 +5,7 @@ import (
 	"compress/flate"
 	"compress/gzip"
 	"compress/zlib"
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -40,7 +41,7 @@ func used(n any) string { return fmt.Sprintf(`{"usage":{"total_tokens":%v}}`, n)
 
 // read passes a body through a Reader, in pieces of one size, and leaves it open.
 func read(c policy.Cost, contentType, encoding, body string, piece int) *Reader {
-	r := NewReader([]policy.Cost{{Fixed: 7}, c}, http.Header{"Content-Type": {contentType}, "Content-Encoding": {encoding}}, 200)
+	r := NewReader([]policy.Cost{{JSON: "not.there"}, c}, http.Header{"Content-Type": {contentType}, "Content-Encoding": {encoding}}, 200)
 	for p := range slices.Chunk([]byte(body), piece) {
 		r.Write(p)
 	}
@@ -48,8 +49,12 @@ func read(c policy.Cost, contentType, encoding, body string, piece int) *Reader 
 }
 
 func costOf(r *Reader) int64 {
-	r.Close()
-	if n, ok := r.Cost(1); ok {
+	r.End(false)
+	return finalCost(r)
+}
+
+func finalCost(r *Reader) int64 {
+	if n, final := r.Cost(1); final {
 		return n
 	}
 	return none
@@ -98,7 +103,6 @@ func TestCostIsReadHoweverTheReplyIsSplit(t *testing.T) {
 		"echo in a comment": {byPath, streamType, ": data: " + used(1) + "\nid: " + used(1) + "\n\n" + events("said "+used(1)), none, none},
 		"echo in a page":    {byPath, "text/html", used(1), none, none},
 		"echo among words":  {byPath, "text/plain", "You said " + used(1), none, none},
-		"unlabelled by Go":  {byPath, "text/plain; charset=utf-8", used(150), 150, none},
 
 		"chat":                  {byOpenAI, jsonType, `{"choices":[{"message":{"content":"hi"}}],"usage":{"prompt_tokens":100,"completion_tokens":50}}`, 150, 150},
 		"embeddings":            {byOpenAI, jsonType, `{"data":[{"embedding":[0.1,-2e-3]}],"usage":{"prompt_tokens":150,"total_tokens":150}}`, 150, 150},
@@ -119,24 +123,30 @@ func TestCostIsReadHoweverTheReplyIsSplit(t *testing.T) {
 				t.Errorf("%s in pieces of %d: %d, want %d", name, piece, got, c.want)
 			}
 			r := read(c.cost, c.contentType, "", c.body, piece)
-			if r.Cut(); costOf(r) != c.cut {
-				t.Errorf("%s in pieces of %d, then cut: %d, want %d", name, piece, costOf(r), c.cut)
+			if r.End(true); finalCost(r) != c.cut {
+				t.Errorf("%s in pieces of %d, then cut: %d, want %d", name, piece, finalCost(r), c.cut)
 			}
-			if n, ok := r.Cost(0); n != 7 || !ok {
-				t.Errorf("%s: the fixed cost is %d, %v", name, n, ok)
+			if n, final := r.Cost(0); n != 0 || final {
+				t.Errorf("%s: a cost that is not there is %d, %v", name, n, final)
 			}
+			r.Release()
 		}
 	}
 }
 
-func TestDeclaredTextAndRangesAreNotRead(t *testing.T) {
-	for _, header := range []http.Header{
-		{"Content-Type": {"text/plain"}, "X-Content-Type-Options": {"nosniff"}},
-		{"Content-Type": {jsonType}, "Content-Range": {"bytes 10-37/900"}},
+func TestTextThatTheCallerMayHaveChosenIsNeverAFinalCost(t *testing.T) {
+	for _, c := range []struct {
+		header  http.Header
+		atLeast int64
+	}{
+		{http.Header{}, 900},
+		{http.Header{"Content-Type": {"text/plain; charset=utf-8"}}, 900},
+		{http.Header{"Content-Type": {jsonType}, "Content-Range": {"bytes 10-37/900"}}, 0},
 	} {
-		r := NewReader([]policy.Cost{{}, byPath}, header, 200)
-		if r.Write([]byte(used(1))); costOf(r) != none {
-			t.Errorf("%v: read a cost of %d", header, costOf(r))
+		r := NewReader([]policy.Cost{byOpenAI, byPath}, c.header, 200)
+		r.Write([]byte(used(900) + "[DONE]"))
+		if got := costOf(r); got != none || r.Estimate(1, 0) != c.atLeast {
+			t.Errorf("%v: a cost of %d and an estimate of %d", c.header, got, r.Estimate(1, 0))
 		}
 	}
 }
@@ -165,10 +175,18 @@ func pack(encoding, body string) string {
 func TestCompressedRepliesAreReadAndLeaveNothingRunning(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		for _, encoding := range []string{"gzip", "deflate", "Deflate", "br", "zstd"} {
-			body := pack(encoding, events(used(50), `"`+strings.Repeat("text ", 5000)+`"`, used(150)))
-			for sent, want := range map[string]int64{body: 150, body[:len(body)-3]: none, "not packed at all": none, "": none} {
-				if got := costOf(read(byPath, streamType, encoding, sent, 5)); got != want {
-					t.Errorf("%d of %d bytes in %s: %d, want %d", len(sent), len(body), encoding, got, want)
+			for _, words := range []int{1, maxHeld / 4} { // the second is too long to hold
+				var text strings.Builder
+				for i := range words {
+					fmt.Fprintf(&text, "%x ", sha256.Sum256([]byte{byte(i), byte(i >> 8)}))
+				}
+				body := pack(encoding, events(used(50), `"`+text.String()+`"`, used(150)))
+				for sent, want := range map[string]int64{body: 150, body[:len(body)-3]: none, "not packed at all": none, "": none} {
+					r := read(byPath, streamType, encoding, sent, 50)
+					if got := costOf(r); got != want {
+						t.Errorf("%d of %d bytes in %s: %d, want %d", len(sent), len(body), encoding, got, want)
+					}
+					r.Release()
 				}
 			}
 		}
@@ -199,7 +217,7 @@ func TestPresetsEstimateFromSize(t *testing.T) {
 		"no preset":                             {byPath, streamType, events(chatText), 0},
 	} {
 		r := read(c.cost, c.contentType, "", c.body, 5)
-		if r.Close(); r.Estimate(1, 1000) != c.want {
+		if r.End(false); r.Estimate(1, 1000) != c.want {
 			t.Errorf("%s: %d, want %d", name, r.Estimate(1, 1000), c.want)
 		}
 	}
@@ -209,7 +227,7 @@ func TestMemoryIsFlat(t *testing.T) {
 	for start, more := range map[string]string{"": events(chatText), `data: {"`: "name", `data: {"usage":{"total_tokens":`: "1111", `data: {"a":`: "[[[["} {
 		r, p := read(byOpenAI, streamType, "", start, 100), bytes.Repeat([]byte(more), 100)
 		r.Write(p)
-		if n := testing.AllocsPerRun(100, func() { r.Write(p) }); n != 0 || cap(r.scanner(1).token) > 4*maxToken {
+		if n := testing.AllocsPerRun(100, func() { r.Write(p) }); n != 0 || cap(r.scanners[1].token) > 4*maxToken {
 			t.Errorf("%s%s...: %v allocations a write", start, more, n)
 		}
 	}
@@ -225,10 +243,9 @@ func TestParseHeader(t *testing.T) {
 }
 
 func TestAcceptEncodingKeepsOnlyWhatCanBeRead(t *testing.T) {
-	for asked, want := range map[string]string{"gzip,br": "gzip,br", "dcz, GZIP;q=0.5, *": "GZIP;q=0.5", "compress": "identity"} {
-		h := http.Header{"Accept-Encoding": {asked}}
-		if NarrowAcceptEncoding(h); h.Get("Accept-Encoding") != want {
-			t.Errorf("%s: %v, want %s", asked, h, want)
+	for asked, want := range map[string]string{"gzip,br": "", "dcz, GZIP;q=0.5, *": "GZIP;q=0.5", "compress": "identity"} {
+		if got, narrowed := ReadableCodings([]string{asked}); got != want || narrowed != (want != "") {
+			t.Errorf("%s: %q, %v, want %q", asked, got, narrowed, want)
 		}
 	}
 }
@@ -242,7 +259,7 @@ func FuzzSplittingChangesNothing(f *testing.F) {
 			for _, contentType := range []string{jsonType, streamType} {
 				whole, split := read(c, contentType, "", body, 1<<30), read(c, contentType, "", body, int(piece)+1)
 				if costOf(whole) != costOf(split) || whole.Estimate(1, 0) != split.Estimate(1, 0) {
-					t.Fatalf("%v as %s: %d whole and %d split", c, contentType, costOf(whole), costOf(split))
+					t.Fatalf("%v as %s: %d whole and %d split", c, contentType, finalCost(whole), finalCost(split))
 				}
 			}
 		}
@@ -272,7 +289,8 @@ func BenchmarkSmallReply(b *testing.B) {
 			for b.Loop() {
 				r := NewReader(costs, header, 200)
 				r.Write(p)
-				r.Close()
+				r.End(false)
+				r.Release()
 			}
 		})
 	}
