@@ -14,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/weir/weir/internal/access"
 	"github.com/weir/weir/internal/policy"
 	"github.com/weir/weir/internal/records"
 )
@@ -40,6 +41,7 @@ type Node struct {
 type API struct {
 	node Node
 	mux  *http.ServeMux
+	door access.Door
 	// patterns are those given to Handle.
 	patterns []string
 }
@@ -90,7 +92,7 @@ func (a *API) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	for name, value := range privateHeaders {
 		w.Header().Set(name, value)
 	}
-	if err := guard(a.node.Policy().Admin, r); err != nil {
+	if err := a.guard(r); err != nil {
 		a.fail(w, err)
 		return
 	}
@@ -103,8 +105,11 @@ func (a *API) fail(w http.ResponseWriter, err error) {
 		a.node.Logger.Error("admin: the records failed", "error", err)
 		p = &Problem{http.StatusServiceUnavailable, "the records cannot be reached, and a change may or may not have been made; see the gateway's log"}
 	}
-	if p.Status == http.StatusUnauthorized {
+	switch p.Status {
+	case http.StatusUnauthorized:
 		w.Header().Set("WWW-Authenticate", "Bearer")
+	case http.StatusTooManyRequests:
+		w.Header().Set("Retry-After", "1")
 	}
 	writeJSON(w, p.Status, "application/problem+json", map[string]any{"title": http.StatusText(p.Status), "status": p.Status, "detail": p.Detail})
 }

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 
 	"github.com/getkin/kin-openapi/openapi3"
 	"github.com/getkin/kin-openapi/openapi3filter"
@@ -288,6 +289,24 @@ func TestATokenIsNeededOnLoopbackToo(t *testing.T) {
 	for _, header := range []string{"Accept: */*", "Authorization: Bearer open", "Authorization: Basic open-sesame-0123456789"} {
 		r.want(401, "GET /api/keys", "", header)
 	}
-	r.want(200, "GET /api/keys", "", "Authorization: bearer open-sesame-0123456789", "Host: weir.internal", "Peer: 192.0.2.1:5")
+	r.want(200, "GET /api/keys", "", "Authorization: bearer open-sesame-0123456789", "Host: weir.internal")
 	r.want(403, "GET /api/keys", "", "Authorization: Bearer open-sesame-0123456789", "Origin: https://other.example")
+}
+
+func TestOtherMachinesAreNotServedInClear(t *testing.T) {
+	for settings, want := range map[string]int{"": 403, "plaintext: true": 201} {
+		r := newRig(t, "listen: ':9090', token: sesame, "+settings)
+		r.want(want, "POST /api/keys", `{"tenant":"a"}`, "Authorization: Bearer sesame", "Peer: 192.0.2.1:5")
+		r.want(201, "POST https://weir.internal/api/keys", `{"tenant":"a"}`, "Authorization: Bearer sesame", "Peer: 192.0.2.1:5")
+	}
+}
+
+func TestWrongTokensAreThrottled(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, "token: sesame")
+		for range 20 {
+			r.want(401, "GET /api/keys", "", "Authorization: Bearer barley")
+		}
+		r.want(429, "GET /api/keys", "", "Authorization: Bearer barley")
+	})
 }

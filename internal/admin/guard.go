@@ -1,12 +1,12 @@
 package admin
 
 import (
+	"errors"
 	"mime"
 	"net/http"
 
 	"github.com/weir/weir/internal/access"
 	"github.com/weir/weir/internal/keys"
-	"github.com/weir/weir/internal/policy"
 )
 
 // privateHeaders keep an answer out of caches, and out of other pages' frames and tags.
@@ -19,8 +19,8 @@ var privateHeaders = map[string]string{
 
 // guard decides whether a request is the operator's. Loopback alone does not
 // show that, since any page in the operator's browser can send requests there.
-func guard(settings *policy.Admin, r *http.Request) error {
-	token, _ := keys.Bearer(r.Header)
+func (a *API) guard(r *http.Request) error {
+	settings := a.node.Policy().Admin
 	switch {
 	case settings == nil:
 		return Problemf(http.StatusNotFound, "the policy no longer has an admin section")
@@ -28,8 +28,16 @@ func guard(settings *policy.Admin, r *http.Request) error {
 		return Problemf(http.StatusForbidden, "requests from other web pages are refused")
 	case settings.Token == "" && !access.Local(r):
 		return Problemf(http.StatusForbidden, "with no admin token, call from this machine, and by localhost or a loopback address")
-	case settings.Token != "" && !access.SameToken(token, settings.Token):
-		return Problemf(http.StatusUnauthorized, "send the admin token as Authorization: Bearer TOKEN")
+	case settings.Token != "":
+		sent, _ := keys.Bearer(r.Header)
+		switch err := a.door.Check(access.Peer(r.RemoteAddr), r.TLS != nil || settings.Plaintext, sent, settings.Token); {
+		case errors.Is(err, access.ErrInClear):
+			return Problemf(http.StatusForbidden, "other machines are not served in clear: set admin.tls, or admin.plaintext: true if the network is private")
+		case errors.Is(err, access.ErrGuessing):
+			return Problemf(http.StatusTooManyRequests, "%v", err)
+		case err != nil:
+			return Problemf(http.StatusUnauthorized, "send the admin token as Authorization: Bearer TOKEN")
+		}
 	}
 	// No page can send this type, or PATCH or DELETE, to another origin unless that origin agrees, and this one never does.
 	kind, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type"))

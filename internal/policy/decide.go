@@ -16,6 +16,8 @@ type Decide struct {
 	// TLS is for both listeners. ClientCA, if set, is a PEM file of the roots that callers' certificates must chain to.
 	TLS      *TLS
 	ClientCA string
+	// Plaintext lets the token come from beyond loopback with no TLS.
+	Plaintext bool
 
 	ForwardAuth bool
 
@@ -44,6 +46,7 @@ func (d *decoder) decide(top *mapping) {
 		Token:       m.get("token").text(""),
 		TLS:         m.get("tls").certificate(),
 		ClientCA:    clientCA.file(),
+		Plaintext:   m.get("plaintext").boolean(false),
 		ForwardAuth: m.get("forward_auth").boolean(false),
 		TicketTTL:   m.get("ticket_ttl").duration(5*time.Minute, time.Second).Truncate(time.Millisecond),
 		MaxTickets:  int(m.get("max_tickets").integer(100_000, 1, 100_000_000)),

@@ -89,6 +89,9 @@ type TLS struct{ Cert, Key string }
 type Admin struct {
 	Listen string
 	Token  string
+	TLS    *TLS
+	// Plaintext lets the token come from beyond loopback with no TLS.
+	Plaintext bool
 }
 
 // Timeouts bound how long the proxy waits for each side.

@@ -33,6 +33,7 @@ func (d *decoder) admin(v *value) *Admin {
 	m.secret = true
 	listen := m.get("listen")
 	a := &Admin{Listen: read(listen, "127.0.0.1:9090", ParseListen), Token: m.get("token").text("")}
+	a.TLS, a.Plaintext = m.get("tls").certificate(), m.get("plaintext").boolean(false)
 	m.close()
 	if !v.set() {
 		return nil

@@ -1,13 +1,8 @@
 package server
 
 import (
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
-	"fmt"
-	"os"
 	"slices"
-	"sync/atomic"
 
 	"google.golang.org/grpc"
 
@@ -20,9 +15,9 @@ type decider struct {
 	service *decide.Service
 	http    *listener
 	// rpc holds the address that grpc serves. Its own HTTP server is not used.
-	rpc    *listener
-	grpc   *decide.GRPC
-	secure atomic.Pointer[tls.Config]
+	rpc         *listener
+	grpc        *decide.GRPC
+	certificate certificate
 }
 
 // listenDecide takes the addresses of the decision service.
@@ -34,17 +29,11 @@ func (s *Server) listenDecide(d *policy.Decide) (err error) {
 		return err
 	}
 	s.front = append(s.front, s.decider.http)
-	if d.TLS != nil {
-		s.decider.http.http.TLSConfig = s.decider.tlsConfig()
-	}
+	s.decider.http.http.TLSConfig = s.decider.certificate.config()
 	if d.GRPCListen != "" {
 		s.decider.rpc, err = s.listen("grpc", "decide.grpc_listen", d.GRPCListen)
 	}
 	return err
-}
-
-func (d *decider) tlsConfig() *tls.Config {
-	return &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return d.secure.Load(), nil }}
 }
 
 // mountDecide puts the service on its listeners, once there is a gate.
@@ -56,9 +45,7 @@ func (s *Server) mountDecide() {
 	d.service = decide.New(s.gate, s.log)
 	d.http.http.Handler = s.counted(s.guarded(d.service))
 	if d.rpc != nil {
-		if d.secure.Load() != nil {
-			d.rpc.http.TLSConfig = d.tlsConfig()
-		}
+		d.rpc.http.TLSConfig = d.certificate.config()
 		d.grpc = d.service.GRPC(d.rpc.http.TLSConfig)
 		d.rpc.serveOther = func() error {
 			if err := d.grpc.Serve(d.rpc.TCPListener); !errors.Is(err, grpc.ErrServerStopped) {
@@ -84,36 +71,12 @@ func (d *decider) close() {
 	}
 }
 
-func (s *Server) loadDecideTLS(d *policy.Decide) error {
-	if d == nil || d.TLS == nil {
-		return nil
-	}
-	pair, err := tls.LoadX509KeyPair(d.TLS.Cert, d.TLS.Key)
-	if err != nil {
-		return fmt.Errorf("decide.tls: cannot use cert %s with key %s: %w", d.TLS.Cert, d.TLS.Key, err)
-	}
-	config := &tls.Config{Certificates: []tls.Certificate{pair}, NextProtos: []string{"h2", "http/1.1"}}
-	if d.ClientCA != "" {
-		config.ClientAuth, config.ClientCAs = tls.RequireAndVerifyClientCert, x509.NewCertPool()
-		if roots, err := os.ReadFile(d.ClientCA); err != nil {
-			return fmt.Errorf("decide.client_ca: %w", err)
-		} else if !config.ClientCAs.AppendCertsFromPEM(roots) {
-			return fmt.Errorf("decide.client_ca: %s holds no PEM certificate", d.ClientCA)
-		}
-	}
-	s.decider.secure.Store(config)
-	return nil
-}
-
 // watchDecide lists the folders afresh, so that a file which is new and faulty is watched until it is mended.
 func (s *Server) watchDecide(d *policy.Decide) {
 	if d == nil {
 		return
 	}
-	paths := []string{d.ClientCA}
-	if d.TLS != nil {
-		paths = append(paths, d.TLS.Cert, d.TLS.Key)
-	}
+	var paths []string
 	for _, path := range d.Envoy.Paths {
 		files, folders, _, _ := policy.ListEnvoyFiles(path) // the load reports what cannot be listed
 		paths = slices.Concat(paths, files, folders)
@@ -131,6 +94,7 @@ func keepDecideListeners(names *[]string, old, next *policy.Policy) error {
 	}
 	if was != nil && (was.Listen != now.Listen || was.GRPCListen != now.GRPCListen || (was.TLS == nil) != (now.TLS == nil) || (was.ClientCA == "") != (now.ClientCA == "")) {
 		now.Listen, now.GRPCListen, now.Token, now.TLS, now.ClientCA = was.Listen, was.GRPCListen, was.Token, was.TLS, was.ClientCA
+		now.Plaintext = was.Plaintext
 		*names = append(*names, "decide's listen, grpc_listen, token, tls and client_ca")
 	}
 	return nil

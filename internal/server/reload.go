@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"reflect"
@@ -48,22 +47,9 @@ func (s *Server) load() (*policy.Policy, error) {
 func (s *Server) watch(p *policy.Policy) {
 	s.files.add(p.UpstreamCA)
 	s.watchDecide(p.Decide)
-	if p.TLS != nil {
-		s.files.add(p.TLS.Cert)
-		s.files.add(p.TLS.Key)
+	for _, path := range certificateFiles(p) {
+		s.files.add(path)
 	}
-}
-
-func (s *Server) loadCertificate(p *policy.Policy) error {
-	if err := s.loadDecideTLS(p.Decide); err != nil || p.TLS == nil {
-		return err
-	}
-	pair, err := tls.LoadX509KeyPair(p.TLS.Cert, p.TLS.Key)
-	if err != nil {
-		return fmt.Errorf("tls: cannot use cert %s with key %s: %w", p.TLS.Cert, p.TLS.Key, err)
-	}
-	s.certificate.Store(&pair)
-	return nil
 }
 
 func (s *Server) reload() {
@@ -78,7 +64,7 @@ func (s *Server) reload() {
 	s.observers.reloaded(err == nil)
 	if err != nil {
 		// A renewed certificate does not wait for the policy to be mended.
-		_ = s.loadCertificate(old)
+		_ = s.loadCertificates(old)
 		s.log.Error("reload failed; the old policy is still running", "error", err)
 		return
 	}
@@ -90,7 +76,7 @@ func (s *Server) apply(old, next *policy.Policy) error {
 	if err := keepDecideListeners(&waiting, old, next); err != nil {
 		return err
 	}
-	if err := s.loadCertificate(next); err != nil {
+	if err := s.loadCertificates(next); err != nil {
 		return err
 	}
 	if err := s.proxy.Reload(next); err != nil {
@@ -113,7 +99,7 @@ func keepFixedSettings(old, next *policy.Policy) (names []string) {
 		keep(&names, "tls", old.TLS, &next.TLS)
 	}
 	// The token stays with its address: a public listener must not lose it to a move that has yet to happen.
-	if old.Admin == nil || next.Admin == nil || old.Admin.Listen != next.Admin.Listen {
+	if old.Admin == nil || next.Admin == nil || old.Admin.Listen != next.Admin.Listen || (old.Admin.TLS == nil) != (next.Admin.TLS == nil) {
 		keep(&names, "admin", old.Admin, &next.Admin)
 	}
 	keep(&names, "data_dir", old.DataDir, &next.DataDir)

@@ -4,7 +4,6 @@ package server
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"log"
@@ -43,8 +42,9 @@ type Server struct {
 	// openFiles is how many the system lets this process have.
 	openFiles int64
 
-	policy      atomic.Pointer[policy.Policy]
-	certificate atomic.Pointer[tls.Certificate]
+	policy atomic.Pointer[policy.Policy]
+
+	certificate, adminCertificate certificate
 
 	// front listeners take callers' requests, and are drained. The admin listener outlives them.
 	front []*listener
@@ -76,7 +76,7 @@ func New(opts Options) (_ *Server, err error) {
 		return nil, err
 	}
 	s.policy.Store(p)
-	if err := s.loadCertificate(p); err != nil {
+	if err := s.loadCertificates(p); err != nil {
 		return nil, err
 	}
 
@@ -87,9 +87,7 @@ func New(opts Options) (_ *Server, err error) {
 			return nil, err
 		}
 		s.front = append(s.front, main)
-		if p.TLS != nil {
-			main.http.TLSConfig = &tls.Config{GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return s.certificate.Load(), nil }}
-		}
+		main.http.TLSConfig = s.certificate.config()
 	}
 	if err := s.listenDecide(p.Decide); err != nil {
 		return nil, err
@@ -98,6 +96,7 @@ func New(opts Options) (_ *Server, err error) {
 		if s.admin, err = s.listen("admin", "admin.listen", p.Admin.Listen); err != nil {
 			return nil, err
 		}
+		s.admin.http.TLSConfig = s.adminCertificate.config()
 	}
 
 	if err := s.observers.open(p, &opts.Gate); err != nil {

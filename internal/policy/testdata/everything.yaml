@@ -4,11 +4,12 @@ tls: {cert: everything.yaml, key: everything.yaml}
 upstream: https://API.internal:8443/
 upstream_host: upstream
 upstream_ca: everything.yaml
-admin: {listen: "[::]:9091", token: sesame}
+admin: {listen: "[::]:9091", token: sesame, tls: {cert: everything.yaml, key: everything.yaml}, plaintext: true}
 decide:
   listen: 0.0.0.0:9092
   grpc_listen: 0.0.0.0:9093
   token: barley
+  plaintext: true
   tls: {cert: everything.yaml, key: everything.yaml}
   client_ca: everything.yaml
   forward_auth: false # the routes below rule it out
