@@ -100,6 +100,9 @@ func (r *rig) want(status int, line, body string, headers ...string) (answer obj
 		Route:   &routers.Route{Spec: r.spec, Path: path, PathItem: item, Method: method, Operation: item.GetOperation(method)},
 		Options: &openapi3filter.Options{AuthenticationFunc: openapi3filter.NoopAuthenticationFunc},
 	}
+	if body == "" { // OpenAPI cannot say that no body may have a type
+		exchange.Request.Header.Del("Content-Type")
+	}
 	if err := openapi3filter.ValidateRequest(r.Context(), exchange); err != nil && status < 300 {
 		r.Errorf("%s: the request is not as described: %v", line, err)
 	}
