@@ -23,19 +23,20 @@ const shortest, longest = 30 * time.Second, 2 * time.Hour
 type options struct {
 	length time.Duration
 	seed   uint64
-	// mounts reports that the process has a namespace in which it may mount.
-	mounts bool
-	logs   string
+	// isolate reports that the soak has, or is to have, namespaces of its own.
+	isolate    bool
+	weir, logs string
 }
 
 func main() {
 	var o options
 	flag.DurationVar(&o.length, "time", 10*time.Minute, "how long the load and the faults last, from 30s to 2h")
 	flag.Uint64Var(&o.seed, "seed", 0, "the seed of the schedule and the load (default random)")
-	flag.BoolVar(&o.mounts, "mounts", true, "fill real filesystems; if false, or if the machine refuses, limit the size of files")
+	flag.BoolVar(&o.isolate, "isolate", true, "use a network and filesystems of the soak's own, if the machine allows")
+	flag.StringVar(&o.weir, "weir", "", "the `program` to test, which scripts/soak builds unless it is given")
 	flag.StringVar(&o.logs, "logs", "", "a `folder` in which to leave the nodes' logs and the list of calls")
 	flag.Parse()
-	if o.length < shortest || o.length > longest || flag.NArg() > 0 {
+	if o.length < shortest || o.length > longest || o.weir == "" || flag.NArg() > 0 {
 		flag.Usage()
 		os.Exit(2)
 	}
@@ -47,20 +48,27 @@ func main() {
 
 // run returns the exit status.
 func run(o options) int {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+	ends := []os.Signal{os.Interrupt, syscall.SIGTERM}
+	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
+		ends = append(ends, syscall.SIGHUP)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), ends...)
 	defer stop()
-	if o.mounts && !inNamespace() {
-		status, err := runInNamespace(ctx)
+	// A closed standard output must not end the soak before its cleanup. Broken sockets raise this signal too.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+
+	if inNamespaces() {
+		if furnishNamespaces() != nil {
+			return statusUnfurnished
+		}
+	} else if o.isolate {
+		status, err := runInNamespaces(ctx)
 		if err == nil {
 			return status
+		} else if ctx.Err() == nil {
+			fmt.Printf("This machine gives the soak no namespaces (%v).\n", err)
 		}
-		fmt.Printf("This machine gives the soak no filesystem of its own (%v).\n", err)
-		o.mounts = false
-	}
-	if !o.mounts {
-		fmt.Println("A limit on the size of a process's files will stand in for a full disk.")
-	} else if !mayMount() {
-		return statusCannotMount
+		o.isolate = false
 	}
 
 	err := within(ctx, func(s *scope) { soak(s, o) })

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -26,10 +27,15 @@ type node struct {
 	process     *testbed.Weir
 }
 
-func (n *node) start() {
+func (n *node) command(args ...string) *exec.Cmd {
+	cmd := exec.Command(n.fleet.program, args...)
 	// With GOGC set the gateway collects as often as any Go program, so the floor of its heap is near what is live.
-	n.process = testbed.ServeIn(n.fleet, n.dir, "GOGC=100")
+	// Nothing else is inherited, such as the address of a collector of traces.
+	cmd.Dir, cmd.Env = n.dir, []string{"GOGC=100"}
+	return cmd
 }
+
+func (n *node) start() { n.process = testbed.StartWeir(n.fleet, n.command("serve")) }
 
 // end sends a signal, waits for the process to exit, and records its life.
 func (n *node) end(signal syscall.Signal) history.Life {

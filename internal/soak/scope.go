@@ -16,6 +16,8 @@ import (
 type scope struct {
 	context.Context
 	fail context.CancelCauseFunc
+	// root holds all of the soak's files.
+	root string
 
 	mu       sync.Mutex
 	cleanups []func()
@@ -23,7 +25,15 @@ type scope struct {
 
 // within runs f and then the cleanups, and returns the first failure.
 func within(ctx context.Context, f func(*scope)) error {
-	s := new(scope)
+	root, err := os.MkdirTemp("", "weir-soak-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(root)
+	if err := os.Chmod(root, 0o711); err != nil { // for PostgreSQL's user
+		return err
+	}
+	s := &scope{root: root}
 	s.Context, s.fail = context.WithCancelCause(ctx)
 	defer s.fail(nil)
 	together(func() { f(s) })
@@ -41,14 +51,18 @@ func (s *scope) Cleanup(f func()) {
 	s.cleanups = append(s.cleanups, f)
 }
 
-func (s *scope) Logf(format string, args ...any) { fmt.Printf(format+"\n", args...) }
+// Logf ends the scope if nobody is reading any more.
+func (s *scope) Logf(format string, args ...any) {
+	if _, err := fmt.Printf(format+"\n", args...); err != nil {
+		s.fail(err)
+	}
+}
 
 func (s *scope) Fatalf(format string, args ...any) { s.must(fmt.Errorf(format, args...)) }
 
 func (s *scope) TempDir() string {
-	dir, err := os.MkdirTemp("", "weir-soak-")
+	dir, err := os.MkdirTemp(s.root, "")
 	s.must(err)
-	s.Cleanup(func() { _ = os.RemoveAll(dir) })
 	return dir
 }
 

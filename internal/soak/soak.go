@@ -20,8 +20,11 @@ var errChecksFailed = errors.New("a check failed")
 
 func soak(s *scope, o options) {
 	s.Logf("Soaking for %v with seed %d.", o.length, o.seed)
+	if !o.isolate {
+		s.Logf("A limit on the size of a process's files will stand in for a full disk.")
+	}
 	j := &journal{history: history.History{Rules: rules}}
-	f := startFleet(s, j, o.mounts)
+	f := startFleet(s, j, o)
 	h := &j.history
 	h.Before, _ = f.nodes[steady].sample()
 
