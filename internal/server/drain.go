@@ -42,6 +42,7 @@ func (s *Server) drain() {
 	defer cancel()
 	s.ready.Store(false)
 	s.log.Info("draining", "running", s.running(), "timeout", timeout)
+	s.tellSystemdStopping(timeout)
 	s.eachFront((*listener).retire)
 	s.closing.Store(true)
 

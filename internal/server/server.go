@@ -145,6 +145,7 @@ func (s *Server) Run(ctx context.Context) error {
 	}
 	p := s.policy.Load()
 	s.log.Info("ready", "routes", len(p.Routes), "limits", len(p.Limits))
+	s.tellSystemdReady()
 
 	s.follow(ctx)
 	s.drain()
