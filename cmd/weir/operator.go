@@ -58,7 +58,9 @@ func operate(cmd *cobra.Command, f func(*admin.Operator) error) error {
 	}()
 	return f(&admin.Operator{Policy: p, Actor: "cli " + name + "@" + host, Records: func(create bool) (_ records.Store, err error) {
 		if store == nil && (create || mirror.Exists(p)) {
-			store, err = sqlstore.Open(p, slog.New(slog.DiscardHandler))
+			if err = becomeOwner(p); err == nil {
+				store, err = sqlstore.Open(p, slog.New(slog.DiscardHandler))
+			}
 		}
 		return store, err
 	}})
