@@ -32,9 +32,11 @@ func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "weir",
 		Short:         "Admission control for multi-tenant HTTP APIs",
+		Version:       version(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
+	root.SetVersionTemplate(versionLine())
 	root.PersistentFlags().StringP("config", "c", "weir.yaml", "the policy file")
 	root.AddCommand(versionCommand())
 	root.AddCommand(serveCommands()...)
