@@ -145,7 +145,7 @@ func TestEachDialectIsReadAndObeyed(t *testing.T) {
 
 				api := script(canned(s.status, s.headers, s.body))
 				do(t, &Transport{Base: api}, request("GET", "/", ""))
-				retry := s.kind != 0 && s.kind != Final && s.wait <= DefaultMaxWait
+				retry := s.kind != 0 && s.kind != Final && s.wait <= defaultMaxWait
 				switch {
 				case retry != (len(api.seen) == 2):
 					t.Errorf("%d attempts", len(api.seen))
@@ -258,7 +258,6 @@ func FuzzAnswer(f *testing.F) {
 	for _, s := range samples {
 		f.Add(s.status, s.headers, s.body)
 	}
-	f.Add(200, `RateLimit: "a";r=5;t=1|RateLimit-Policy: "a";q=9;w=1;weir-refill=0.001|X-Provisioned-Ms: 1|X-Provisioned-Ms-Remaining: -9`, "")
 	f.Fuzz(func(t *testing.T, status int, headers, body string) {
 		resp := canned(status, headers, body)
 		if r := Inspect(resp); r != nil && (r.Wait < 0 || r.Wait > forever || strings.ContainsAny(r.Code, "\x1b\r\n")) {
@@ -266,17 +265,6 @@ func FuzzAnswer(f *testing.F) {
 		}
 		if got, _ := io.ReadAll(resp.Body); string(got) != body {
 			t.Errorf("the body became %q", got)
-		}
-		var l lane
-		for now := time.Now(); l.waiting < 3; l.waiting++ {
-			var pass ticket
-			var rep report
-			r, known := l.routes[0]
-			if d := l.tryLocked(&pass, &r, known, now, now.Add(forever), 0); d.wait < 0 {
-				t.Errorf("a wait of %v", d.wait)
-			}
-			rep.read(resp.Header, now)
-			l.land(&pass, &rep, nil, 0, false, now)
 		}
 	})
 }

@@ -52,14 +52,7 @@ func ExampleInspect() {
 	// Output: time budget (200 TimeLimit) for 1h0m0s
 }
 
-func ExamplePraxa() {
-	transport := client.Praxa()
-	transport.AddKeys = true // Praxa honours Idempotency-Key
-	fmt.Println(transport.BareWait)
-	// Output: 1m0s
-}
-
-func ExampleRun() {
+func ExampleAccepted() {
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /v1/execute", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Location", "/v1/runs/1")
@@ -90,7 +83,7 @@ func ExampleRun() {
 	// completed <nil>
 }
 
-func ExampleSchedule() {
+func ExampleNewSchedule() {
 	nightly, err := client.NewSchedule("acme-export", client.ScheduleOptions{Every: 24 * time.Hour})
 	if err != nil {
 		panic(err)
@@ -105,4 +98,24 @@ func ExampleSchedule() {
 	// 2027-03-13 03:49:29 -0500 EST
 	// 2027-03-14 03:49:29 -0400 EDT
 	// 49 3 * * *
+}
+
+func ExampleRun_Events() {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "text/event-stream")
+		fmt.Fprint(w, "id: 8\nevent: progress\ndata: 90%\n\nid: 9\nevent: run.completed\ndata: {}\n\n")
+	}))
+	defer server.Close()
+
+	// Another process kept the run's URL, and the id of the last event that it handled.
+	run := &client.Run{URL: server.URL + "/v1/runs/1", Header: http.Header{"Authorization": {"Bearer KEY"}}}
+	for event, err := range run.Events(context.Background(), "7") {
+		if err != nil {
+			panic(err)
+		}
+		fmt.Println(event.ID, event.Type, event.Data)
+	}
+	// Output:
+	// 8 progress 90%
+	// 9 run.completed {}
 }

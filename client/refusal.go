@@ -74,16 +74,6 @@ func Inspect(resp *http.Response) *Refusal {
 	return f
 }
 
-// followsEffect reports a GET that a redirect made of a request such as a POST, which has run whatever the GET meets.
-func followsEffect(req *http.Request) bool {
-	for r := req; r != nil && r.Response != nil; r = r.Response.Request {
-		if before := r.Response.Request; before != nil && before.Method != req.Method {
-			return true
-		}
-	}
-	return false
-}
-
 func inspect(resp *http.Response, req *http.Request, now time.Time) *Refusal {
 	body := peek(resp, req, false)
 	if resp.StatusCode < http.StatusBadRequest && !envelope(body) {

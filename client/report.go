@@ -12,8 +12,12 @@ import (
 	"github.com/weir/weir/internal/recent"
 )
 
-// maxReadings is how many limits one answer is read for.
-const maxReadings = 6
+const (
+	// maxReadings is how many limits one answer is read for.
+	maxReadings = 6
+	// largest bounds every figure, so that sums and products stay finite.
+	largest = 1e18
+)
 
 // A reading is what one answer says about one limit.
 type reading struct {
@@ -38,6 +42,7 @@ type report struct {
 
 func (r *report) add(m reading) {
 	if r.n < maxReadings && (m.shape == window || m.rate > 0) {
+		m.rate = min(m.rate, largest) // a quotient may be infinite
 		r.readings[r.n] = m
 		r.n++
 	}
@@ -266,7 +271,7 @@ func number(s string) (float64, bool) {
 	if err != nil || math.IsNaN(x) {
 		return 0, false
 	}
-	return min(max(x, -1e18), 1e18), true
+	return min(max(x, -largest), largest), true
 }
 
 var dateLayouts = []string{http.TimeFormat, time.RFC3339, "2006-01-02T15:04Z07:00", time.RFC850, time.ANSIC, time.RFC1123Z}

@@ -39,7 +39,7 @@ type Status struct {
 }
 
 // Done reports whether the run has ended, well or not.
-func (s Status) Done() bool { return Event{Type: "run." + s.State}.Terminal() }
+func (s Status) Done() bool { return Event{Type: "run." + s.State}.terminal() }
 
 var (
 	defaultClient = &http.Client{Transport: &Transport{}}
@@ -100,16 +100,6 @@ func (r *Run) get(ctx context.Context, suffix, accept, after string) (*http.Resp
 	return c.Do(req)
 }
 
-// stayHome stops a redirect to another origin, where net/http would take every credential but Authorization and Cookie.
-func stayHome(req *http.Request, via []*http.Request) error {
-	if len(via) >= 10 || !sameOrigin(req.URL, via[0].URL) {
-		return http.ErrUseLastResponse
-	}
-	return nil
-}
-
-func sameOrigin(a, b *url.URL) bool { return a.Scheme == b.Scheme && strings.EqualFold(a.Host, b.Host) }
-
 // Status reads the run's state now.
 func (r *Run) Status(ctx context.Context) (Status, error) {
 	resp, err := r.get(ctx, "", "application/json", "")
@@ -117,11 +107,13 @@ func (r *Run) Status(ctx context.Context) (Status, error) {
 		return Status{}, err
 	}
 	defer resp.Body.Close()
-	body, err := io.ReadAll(io.LimitReader(resp.Body, maxEvent))
+	body, err := io.ReadAll(io.LimitReader(resp.Body, maxEvent+1))
 	state := gjson.GetBytes(body, "status").Str
 	switch {
 	case err != nil:
 		return Status{}, fmt.Errorf("reading the run's status: %w", err)
+	case len(body) > maxEvent:
+		return Status{}, fmt.Errorf("reading the run's status: it is over %d MiB", maxEvent>>20)
 	case resp.StatusCode != http.StatusOK || state == "":
 		return Status{}, fmt.Errorf("reading the run's status: the answer, a %d, is no status document", resp.StatusCode)
 	}
@@ -149,7 +141,7 @@ func (r *Run) Events(ctx context.Context, after string) iter.Seq2[Event, error] 
 		events, last := scanEvents(resp.Body), after
 		for events.Scan() {
 			e, hasData := parseEvent(events.Bytes(), last)
-			if last = e.ID; (hasData || e.Type != "") && (!yield(e, nil) || e.Terminal()) {
+			if last = e.ID; (hasData || e.Type != "") && (!yield(e, nil) || e.terminal()) {
 				return
 			}
 		}

@@ -131,7 +131,7 @@ func TestAStreamIsResumedOnlyWhereNothingWouldRepeat(t *testing.T) {
 		{"a clean end", "GET", "id: 1\ndata: a\n\n", io.EOF, 1},
 		{"a clean end with no blank line", "GET", "id: 1\ndata: a\n\ndata: b\n", io.EOF, 1},
 		{"a POST", "POST", "id: 1\ndata: a\n\n", io.ErrUnexpectedEOF, 1},
-		{"a server that stays broken", "GET", "id: 1\ndata: a\n\n", io.ErrUnexpectedEOF, DefaultMaxAttempts},
+		{"a server that stays broken", "GET", "id: 1\ndata: a\n\n", io.ErrUnexpectedEOF, defaultMaxAttempts},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			api := newAPI(func(_ *http.Request, n int) (*http.Response, error) {
@@ -171,4 +171,12 @@ func FuzzEvents(f *testing.F) {
 			t.Errorf("%q became %q", whole, split)
 		}
 	})
+}
+
+func TestAStatusThatIsTooLargeIsAnErrorAndNotCutShort(t *testing.T) {
+	api := always(200, "", `{"status":"completed","result":"`+strings.Repeat("x", maxEvent)+`"}`)
+	run := &Run{URL: "http://api.test/runs/1", Client: &http.Client{Transport: api}}
+	if status, err := run.Status(t.Context()); err == nil || !strings.Contains(err.Error(), "over 8 MiB") {
+		t.Errorf("got %d bytes, %v", len(status.JSON), err)
+	}
 }

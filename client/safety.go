@@ -10,17 +10,11 @@ import (
 	"strings"
 
 	"github.com/tidwall/gjson"
+
+	"github.com/weir/weir/internal/retry"
 )
 
 const keyHeader = "Idempotency-Key"
-
-func idempotent(method string) bool {
-	switch method {
-	case "", http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace, http.MethodPut, http.MethodDelete, "QUERY":
-		return true
-	}
-	return false
-}
 
 func hasBody(req *http.Request) bool { return req.Body != nil && req.Body != http.NoBody }
 
@@ -38,7 +32,7 @@ func withKey(req *http.Request) *http.Request {
 // itself. It does that, at once and unseen, to any request with a key and a
 // body that it can rewind, when a used connection breaks.
 func sentOnce(req *http.Request) *http.Request {
-	if idempotent(req.Method) || req.Header[keyHeader] == nil && req.Header["X-"+keyHeader] == nil {
+	if retry.Idempotent(req.Method) || req.Header[keyHeader] == nil && req.Header["X-"+keyHeader] == nil {
 		return req
 	}
 	once := *req
@@ -60,7 +54,7 @@ func repeatable(req *http.Request, neverRan bool) bool {
 	switch {
 	case hasBody(req) && req.GetBody == nil:
 		return false
-	case idempotent(req.Method):
+	case retry.Idempotent(req.Method):
 		return true
 	}
 	return (neverRan || first(req.Header, keyHeader) != "") && !streaming(req)

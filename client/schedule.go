@@ -175,10 +175,7 @@ func (s *Schedule) Wait(ctx context.Context) (time.Time, error) {
 	return next, nil
 }
 
-// Zone returns the zone whose clock the schedule follows.
-func (s *Schedule) Zone() *time.Location { return s.zone }
-
-// Cron returns the five fields of a cron line, to be read in [Schedule.Zone]. Cron has no seconds, so they are dropped.
+// Cron returns the five fields of a cron line, to be read in the schedule's zone. Cron has no seconds, so they are dropped.
 func (s *Schedule) Cron() string {
 	minute := int(s.offset % time.Hour / time.Minute)
 	switch {

@@ -27,8 +27,8 @@ type Event struct {
 	Type, Data string
 }
 
-// Terminal reports whether the event is a run's last.
-func (e Event) Terminal() bool {
+// terminal reports whether the event is a run's last.
+func (e Event) terminal() bool {
 	return e.Type == "run.completed" || e.Type == "run.failed" || e.Type == "run.cancelled"
 }
 
@@ -155,7 +155,7 @@ func (s *stream) Read(p []byte) (int, error) {
 		if e.ID != s.lastID || hasData {
 			s.numbered = e.ID != s.lastID && e.ID != ""
 		}
-		s.lastID, s.over = e.ID, s.over || e.Terminal()
+		s.lastID, s.over = e.ID, s.over || e.terminal()
 		s.run = s.run || e.Type == "request.accepted" || e.Type == "run.accepted"
 	}
 	n := copy(p, s.unread)
@@ -171,7 +171,7 @@ func (s *stream) resume(cause error) error {
 	case cause == nil:
 		cause = io.ErrUnexpectedEOF
 	}
-	if s.stalls++; !s.numbered || s.stalls >= cmp.Or(s.transport.MaxAttempts, DefaultMaxAttempts) || s.req.Context().Err() != nil {
+	if s.stalls++; !s.numbered || s.stalls >= cmp.Or(s.transport.MaxAttempts, defaultMaxAttempts) || s.req.Context().Err() != nil {
 		return cause
 	}
 	wait := s.transport.jittered(s.stalls)

@@ -14,18 +14,18 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/recent"
+	"github.com/weir/weir/internal/retry"
 )
 
-// The defaults of a [Transport].
 const (
-	DefaultMaxWait     = 10 * time.Minute
-	DefaultMaxAttempts = 10
-	DefaultMaxFailures = 4
-	DefaultBackoff     = 500 * time.Millisecond
-	DefaultRetryBudget = 100
-)
+	defaultMaxWait     = 10 * time.Minute
+	defaultMaxAttempts = 10
+	defaultMaxFailures = 4
+	defaultBackoff     = 500 * time.Millisecond
+	defaultRetryBudget = 100
 
-const maxBackoff = time.Minute
+	maxBackoff = time.Minute
+)
 
 // A Transport is an [http.RoundTripper] that keeps within an API's limits, and
 // retries the calls that are refused all the same. Its zero value is ready to
@@ -40,28 +40,34 @@ const maxBackoff = time.Minute
 //
 // A call that would have to wait beyond MaxWait or its deadline before it is
 // even sent gets a 429 or 503 made here, with the header Weir-Local: true.
+//
+// Where an [http.Client] follows a redirect to another origin, the request
+// loses every header that could be a credential.
 type Transport struct {
 	// Base sends each attempt. The default is [http.DefaultTransport].
 	Base http.RoundTripper
 	// MaxWait is the longest single wait. Faced with a longer one, or one past
-	// the context's deadline, a call returns at once. A negative value never waits.
+	// the context's deadline, a call returns at once. The default is ten minutes.
+	// A negative value never waits.
 	MaxWait time.Duration
-	// MaxAttempts bounds the attempts of one call, the first included.
+	// MaxAttempts bounds the attempts of one call, the first included. The default is 10.
 	MaxAttempts int
 	// MaxFailures bounds those that end in a network error or a passing status
-	// such as 502, which unlike a refusal promise nothing about later.
+	// such as 502, which unlike a refusal promise nothing about later. The default is 4.
 	MaxFailures int
 	// Backoff is the first wait where the server names none. It doubles with
 	// each attempt, up to a minute, and up to half of it is taken off at random.
+	// The default is half a second.
 	Backoff time.Duration
 	// BareWait is the wait after a refusal that has no hint and a body of the
-	// form {"error":"…"}. The default is to back off. See [Praxa].
+	// form {"error":"…"}. The default is to back off. Praxa's API needs a minute.
 	BareWait time.Duration
 	// RetryBudget is how many retries a host gets in a row without having named
-	// a wait. One comes back each second, and one with every ten successes.
+	// a wait. One comes back each second, and one with every ten successes. The default is 100.
 	RetryBudget int
 	// AttemptTimeout bounds each attempt's wait for its response to begin.
 	// It never cuts short the caller's reading of a body. The default is none.
+	// Its error wraps [context.DeadlineExceeded].
 	AttemptTimeout time.Duration
 	// AddKeys gives each POST or PATCH that has none an Idempotency-Key, and so
 	// lets it be retried. Set it only for an API that honours keys: any other
@@ -77,9 +83,6 @@ type Transport struct {
 	lanes   *recent.Cache[*lane]
 	budgets *recent.Cache[*budget]
 }
-
-// Praxa returns a Transport for Praxa's API, whose bare refusals mean a wait of a minute.
-func Praxa() *Transport { return &Transport{BareWait: time.Minute} }
 
 // A Wait is a delay that a [Transport] is about to make.
 type Wait struct {
@@ -110,6 +113,7 @@ func (w Wait) String() string {
 // RoundTrip sends req, as many times as it takes and is safe. If req is a GET of
 // an event stream whose path ends in /events, the body resumes when it is cut.
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
+	req = withoutSecrets(req)
 	resp, err := t.call(req)
 	if err == nil && resumable(req, resp) {
 		resp.Body = newStream(t, req, resp.Body)
@@ -123,7 +127,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 func (t *Transport) CloseIdleConnections() { (&http.Client{Transport: t.Base}).CloseIdleConnections() }
 
 func (t *Transport) call(req *http.Request) (*http.Response, error) {
-	if !t.AddKeys || idempotent(req.Method) || first(req.Header, keyHeader) != "" {
+	if !t.AddKeys || retry.Idempotent(req.Method) || first(req.Header, keyHeader) != "" {
 		resp, _, err := t.attempts(req)
 		return resp, err
 	}
@@ -213,8 +217,7 @@ func (t *Transport) attempt(l *lane, pass *ticket, req *http.Request) (*http.Res
 	return resp, refusal, nil
 }
 
-// ErrAttemptTimeout is the error of an attempt that outlasted [Transport.AttemptTimeout].
-var ErrAttemptTimeout = fmt.Errorf("no response within the attempt timeout: %w", context.DeadlineExceeded)
+var errAttemptTimeout = fmt.Errorf("no response within the attempt timeout: %w", context.DeadlineExceeded)
 
 func (t *Transport) send(req *http.Request) (*http.Response, error) {
 	base := t.Base
@@ -225,14 +228,14 @@ func (t *Transport) send(req *http.Request) (*http.Response, error) {
 		return base.RoundTrip(req)
 	}
 	ctx, cancel := context.WithCancelCause(req.Context())
-	timer := time.AfterFunc(t.AttemptTimeout, func() { cancel(ErrAttemptTimeout) })
+	timer := time.AfterFunc(t.AttemptTimeout, func() { cancel(errAttemptTimeout) })
 	resp, err := base.RoundTrip(req.WithContext(ctx))
 	switch late := !timer.Stop(); {
 	case late && err == nil:
 		resp.Body.Close()
-		return nil, ErrAttemptTimeout
+		return nil, errAttemptTimeout
 	case late:
-		return nil, ErrAttemptTimeout
+		return nil, errAttemptTimeout
 	case err != nil || resp.StatusCode == http.StatusSwitchingProtocols: // an upgraded connection has left the context
 		cancel(nil)
 		return resp, err
@@ -251,7 +254,7 @@ func (t *Transport) retryIn(l *lane, req *http.Request, resp *http.Response, ref
 	var hint time.Duration
 	now := time.Now()
 	switch {
-	case req.Context().Err() != nil, attempt >= cmp.Or(t.MaxAttempts, DefaultMaxAttempts), failures >= cmp.Or(t.MaxFailures, DefaultMaxFailures):
+	case req.Context().Err() != nil, attempt >= cmp.Or(t.MaxAttempts, defaultMaxAttempts), failures >= cmp.Or(t.MaxFailures, defaultMaxFailures):
 		return 0, false
 	case err != nil:
 		if lasting(err) {
@@ -274,11 +277,11 @@ func (t *Transport) retryIn(l *lane, req *http.Request, resp *http.Response, ref
 		return hint + rand.N(min(hint/10, time.Second, (room-hint)/2)+1), true
 	}
 	wait := t.jittered(attempt)
-	return wait, wait <= room && l.budget.take(cmp.Or(t.RetryBudget, DefaultRetryBudget), now)
+	return wait, wait <= room && l.budget.take(cmp.Or(t.RetryBudget, defaultRetryBudget), now)
 }
 
 func (t *Transport) backoff(attempt int) time.Duration {
-	base := cmp.Or(max(t.Backoff, 0), DefaultBackoff)
+	base := cmp.Or(max(t.Backoff, 0), defaultBackoff)
 	return min(seconds(math.Ldexp(base.Seconds(), attempt-1)), max(base, maxBackoff), t.maxWait())
 }
 
@@ -288,7 +291,7 @@ func (t *Transport) jittered(attempt int) time.Duration {
 }
 
 func (t *Transport) maxWait() time.Duration {
-	return min(max(cmp.Or(t.MaxWait, DefaultMaxWait), 0), forever)
+	return min(max(cmp.Or(t.MaxWait, defaultMaxWait), 0), forever)
 }
 
 // limit is the latest time at which a wait that starts now may end.

@@ -173,12 +173,12 @@ func TestBackoffDoublesWithJitterUpToTheLastAttempt(t *testing.T) {
 		api := always(429, "", "last words")
 		var told []Wait
 		resp := do(t, &Transport{Base: api, OnWait: func(w Wait) { told = append(told, w) }}, request("GET", "/", ""))
-		if body, _ := io.ReadAll(resp.Body); len(api.seen) != DefaultMaxAttempts || string(body) != "last words" {
+		if body, _ := io.ReadAll(resp.Body); len(api.seen) != defaultMaxAttempts || string(body) != "last words" {
 			t.Fatalf("%d attempts, then %q", len(api.seen), body)
 		}
 		shares := map[int64]bool{}
 		for i := 1; i < len(api.seen); i++ {
-			gap, most := api.seen[i].at-api.seen[i-1].at, min(DefaultBackoff<<(i-1), time.Minute)
+			gap, most := api.seen[i].at-api.seen[i-1].at, min(defaultBackoff<<(i-1), time.Minute)
 			if shares[int64(1000*gap/most)] = true; gap < most/2 || gap > most || told[i-1].Duration != gap {
 				t.Errorf("wait %d was %v, told as %q", i, gap, told[i-1])
 			}
@@ -188,7 +188,7 @@ func TestBackoffDoublesWithJitterUpToTheLastAttempt(t *testing.T) {
 		}
 
 		api = always(502, "", "")
-		if do(t, &Transport{Base: api}, request("GET", "/", "")); len(api.seen) != DefaultMaxFailures {
+		if do(t, &Transport{Base: api}, request("GET", "/", "")); len(api.seen) != defaultMaxFailures {
 			t.Errorf("%d attempts at a failing server", len(api.seen))
 		}
 	})
@@ -196,7 +196,7 @@ func TestBackoffDoublesWithJitterUpToTheLastAttempt(t *testing.T) {
 
 func TestThePraxaPresetWaitsAMinuteAfterABareRefusal(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		tr, api := Praxa(), script(canned(429, "", `{"error":"limit"}`), canned(429, "", `{"code":"rate_limited","retryAfterMs":2000}`))
+		tr, api := &Transport{BareWait: time.Minute}, script(canned(429, "", `{"error":"limit"}`), canned(429, "", `{"code":"rate_limited","retryAfterMs":2000}`))
 		tr.Base = api
 		do(t, tr, request("POST", "/", "x"))
 		if at := api.times("/"); at[1] < time.Minute || at[2]-at[1] < 2*time.Second || at[2] > 64*time.Second {

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"bytes"
+	"crypto/tls"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -9,6 +10,7 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
+	"os"
 	"regexp"
 	"strings"
 	"sync"
@@ -136,12 +138,17 @@ func TestEgressPacesProgramsThatKnowNothingOfLimits(t *testing.T) {
 upstream: `+clientAPI(t, clientEcho)+`
 limits: {calls: {per: [], bucket: {rate: 40/s, burst: 10}, on_failure: closed}}
 routes: [{match: /, limits: [calls]}]`)
-	egress := testbed.Start(t, testbed.Command(t, t.TempDir(), "egress", "--listen", "127.0.0.1:0", "--upstream", gateway.URL, "-H", "X-Api-Key: secret"))
+	cert, key, roots := testbed.Certificate(t, t.TempDir())
+	cmd := testbed.Command(t, t.TempDir(), "egress", "--listen", "127.0.0.1:0", "--upstream", gateway.URL, "-H", "X-Api-Key: secret", "--tls-cert", cert, "--tls-key", key)
+	cmd.Env = append(os.Environ(), "WEIR_EGRESS_TOKEN=sesame")
+	egress, program := testbed.Start(t, cmd), &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, DisableKeepAlives: true}}
 	url := egress.AwaitOutput(`url=(\S+)`)[1]
 	var programs sync.WaitGroup
 	for n := range 60 {
 		programs.Go(func() {
-			resp, err := http.Post(url+"/items", "text/plain", strings.NewReader(fmt.Sprint(n)))
+			req, _ := http.NewRequest(http.MethodPost, url+"/items", strings.NewReader(fmt.Sprint(n)))
+			req.Header = http.Header{"Content-Type": {"text/plain"}, "X-Api-Key": {"sesame"}}
+			resp, err := program.Do(req)
 			if err != nil {
 				t.Error(err)
 				return
@@ -157,9 +164,26 @@ routes: [{match: /, limits: [calls]}]`)
 	if exit := egress.Stop(); exit != 0 || strings.Count(egress.Output(), "retrying") > 25 || strings.Contains(egress.Output(), "secret") {
 		t.Errorf("exit %d\n%s", exit, egress.Output())
 	}
+}
 
-	if _, stderr, exit := testbed.Run(t, t.TempDir(), "egress", "--listen", ":0", "--upstream", gateway.URL); exit != 1 || !strings.Contains(stderr, "WEIR_EGRESS_TOKEN") {
-		t.Errorf("beyond loopback with no token: exit %d, %s", exit, stderr)
+func TestEgressDoesNotStartWhereOthersCouldUseOrReadItsCredentials(t *testing.T) {
+	t.Parallel()
+	api := clientAPI(t, clientEcho)
+	for _, c := range []struct {
+		token, fix string
+		args       []string
+	}{
+		{"", "WEIR_EGRESS_TOKEN", []string{"--listen", ":0", "--plaintext"}},
+		{"", "WEIR_EGRESS_TOKEN", []string{"-H", "X-Api-Key: secret"}},
+		{"", "WEIR_EGRESS_TOKEN", []string{"--upstream", strings.Replace(api, "//", "//ann:secret@", 1)}},
+		{"sesame", "--tls-cert", []string{"--listen", ":0"}},
+	} {
+		cmd := testbed.Command(t, t.TempDir(), append([]string{"egress", "--listen", "127.0.0.1:0", "--upstream", api}, c.args...)...)
+		cmd.Env = append(os.Environ(), "WEIR_EGRESS_TOKEN="+c.token)
+		egress := testbed.Start(t, cmd)
+		if exit := egress.Wait(); exit != 1 || !strings.Contains(egress.Output(), c.fix) || strings.Contains(egress.Output(), "secret") {
+			t.Errorf("%q: exit %d, %s", c.args, exit, egress.Output())
+		}
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weir/weir/client"
+	"github.com/weir/weir/internal/retry"
 )
 
 func callerCommands() []*cobra.Command {
@@ -42,7 +43,8 @@ refusal that may pass later, and 1 for anything else.`,
 	data := flags.StringP("data", "d", "", "the `body`: text, @FILE, or @- for standard input, which is sent only once")
 	include := flags.BoolP("include", "i", false, "print the status and headers before the body")
 	follow := flags.Bool("follow", false, "follow the run that a 202 announces, and print its final status")
-	timeout := flags.Duration("timeout", 0, "give up after this long in all (default none)")
+	var timeout time.Duration
+	durationFlag(cmd, &timeout, "timeout", "give up after this long in all (default none)")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		u, err := parseAPI(args[0])
 		if err != nil {
@@ -66,7 +68,7 @@ refusal that may pass later, and 1 for anything else.`,
 		if err != nil {
 			return err
 		}
-		api := &http.Client{Transport: transport, Timeout: *timeout, CheckRedirect: keepHeadersHome}
+		api := &http.Client{Transport: transport, Timeout: timeout, CheckRedirect: keepCookiesHome}
 		started := time.Now()
 		resp, err := api.Do(req)
 		if err != nil {
@@ -76,8 +78,7 @@ refusal that may pass later, and 1 for anything else.`,
 		if *follow && resp.StatusCode == http.StatusAccepted {
 			return followRun(cmd, api, resp, started)
 		}
-		unsafe := (req.Method == http.MethodPost || req.Method == http.MethodPatch) && header.Get("Idempotency-Key") == ""
-		return printResponse(cmd, resp, *include, unsafe)
+		return printResponse(cmd, resp, *include, !retry.Idempotent(req.Method) && header.Get("Idempotency-Key") == "")
 	}
 	return cmd
 }
@@ -125,14 +126,13 @@ func setBody(req *http.Request, data string, stdin io.Reader) error {
 	return nil
 }
 
-// keepHeadersHome follows redirects, but sends the caller's headers to the first origin only.
-func keepHeadersHome(req *http.Request, via []*http.Request) error {
+// keepCookiesHome takes off the one credential that the transport leaves to net/http, which would send it to subdomains and other ports.
+func keepCookiesHome(req *http.Request, via []*http.Request) error {
 	if len(via) >= 10 {
 		return errors.New("stopped after 10 redirects")
 	}
-	req.Header.Del("Referer") // it would repeat the query
-	if home := via[0].URL; req.URL.Scheme != home.Scheme || req.URL.Host != home.Host {
-		req.Header = http.Header{"Content-Type": req.Header["Content-Type"]}
+	if req.URL.Host != via[0].URL.Host {
+		req.Header.Del("Cookie")
 	}
 	return nil
 }

@@ -28,15 +28,15 @@ code is 0 only if the client passes.`,
 		Example: `  weir drill -- python3 my_client.py
   weir drill --listen 127.0.0.1:8091 --dialect http,openai --duration 2m`,
 	}
-	var o drill.Options
+	o, duration := drill.Options{Wait: time.Second}, time.Duration(0)
 	flags, asJSON := cmd.Flags(), jsonFlag(cmd)
 	flags.SetInterspersed(false)
 	listen := flags.String("listen", "127.0.0.1:0", "the `address` to listen on; port 0 picks a free one")
-	duration := flags.Duration("duration", 0, "grade after this long (default no limit)")
+	durationFlag(cmd, &duration, "duration", "grade after this long (default no limit)")
 	flags.StringSliceVar(&o.Dialects, "dialect", nil, "the `dialects` to speak, of "+strings.Join(drill.Dialects(), ", ")+" (default all)")
 	flags.Float64Var(&o.Refuse, "refuse", 0.8, "the share of calls to refuse")
-	flags.DurationVar(&o.Wait, "wait", time.Second, "the wait that refusals name, in whole seconds")
-	flags.DurationVar(&o.Skew, "skew", 0, "set the drill's clock off by this much")
+	durationFlag(cmd, &o.Wait, "wait", "the wait that refusals name, in whole seconds")
+	offsetFlag(cmd, &o.Skew, "skew", "set the drill's clock off by this much")
 	flags.Uint64Var(&o.Seed, "seed", 0, "repeat the order of an earlier drill (default random)")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if !flags.Changed("seed") {
@@ -54,8 +54,8 @@ code is 0 only if the client passes.`,
 		cmd.PrintErrln("the drill is at", url)
 		ctx, stop := context.WithCancel(cmd.Context())
 		defer stop()
-		if *duration > 0 {
-			time.AfterFunc(*duration, stop)
+		if duration > 0 {
+			time.AfterFunc(duration, stop)
 		}
 		if len(args) > 0 {
 			child := childCommand(ctx, cmd, args)

@@ -2,12 +2,14 @@ package main
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
 	"os"
+	"runtime"
 	"strings"
 	"time"
 
@@ -27,9 +29,10 @@ func egressCommand() *cobra.Command {
 		Long: `Share one paced, retrying way to an API among local programs, which use the
 listening address as the API's base URL.
 
-If ` + egressTokenVariable + ` is set, callers must send it in ` + egress.TokenHeader + `.
-Listening beyond loopback needs it.`,
-		Example: "  weir egress --listen 127.0.0.1:8090 --upstream https://api.example.com -H @auth.txt",
+If ` + egressTokenVariable + ` is set, programs must send it as their API key, or in
+` + egress.TokenHeader + `. It must be set if egress holds headers or a password for them,
+or listens beyond loopback.`,
+		Example: "  weir egress --listen 127.0.0.1:8090 --upstream https://api.example.com",
 		Args:    cobra.NoArgs,
 	}
 	flags, options := cmd.Flags(), transportFlags(cmd)
@@ -37,6 +40,10 @@ Listening beyond loopback needs it.`,
 	upstream := flags.String("upstream", "", "the API's base `URL`")
 	maxBody := flags.String("max-body", "32MiB", "the `size` up to which a request body is kept for retries; a larger one is sent once")
 	callers := flags.StringArray("caller-header", nil, "the `name` of a header that tells apart callers whose limits are separate")
+	cert := flags.String("tls-cert", "", "serve HTTPS with the certificate in this PEM `file`")
+	key := flags.String("tls-key", "", "the PEM `file` of that certificate's key")
+	plaintext := flags.Bool("plaintext", false, "listen beyond loopback with no TLS, on a network that is private")
+	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
 	_ = cmd.MarkFlagRequired("upstream")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		api, err := parseAPI(*upstream)
@@ -52,8 +59,13 @@ Listening beyond loopback needs it.`,
 			return err
 		}
 		token := os.Getenv(egressTokenVariable)
-		if token == "" && !egress.Loopback(*listen) {
+		switch open := !egress.Loopback(*listen); {
+		case open && token == "":
 			return fmt.Errorf("--listen %s is beyond loopback, where anyone could call the API through it: use 127.0.0.1:PORT, or set %s", *listen, egressTokenVariable)
+		case open && *cert == "" && !*plaintext:
+			return fmt.Errorf("--listen %s is beyond loopback, where credentials would travel in the clear: give --tls-cert and --tls-key, or --plaintext on a private network", *listen)
+		case token == "" && (len(header) > 0 || api.User != nil):
+			return fmt.Errorf("every user of this machine could call the API with the headers or password that egress holds: set %s, and give it to your programs as their API key", egressTokenVariable)
 		}
 		logger := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
 		transport.OnWait = func(w client.Wait) {
@@ -70,16 +82,31 @@ Listening beyond loopback needs it.`,
 				return strings.Join(values, "\n")
 			}
 		}
-		listener, err := net.Listen("tcp", *listen)
+		listener, scheme, err := listenWith(*listen, *cert, *key)
 		if err != nil {
 			return err
 		}
-		logger.Info("listening", "listener", "egress", "url", "http://"+listener.Addr().String(), "upstream", api.Host)
+		logger.Info("listening", "listener", "egress", "url", scheme+listener.Addr().String(), "upstream", api.Host)
+		defer runtime.KeepAlive(ballast())
 		return serveLocally(cmd.Context(), listener, egress.New(egress.Options{
 			Upstream: api, Transport: transport, Header: header, Token: token, MaxBody: int64(size), Logger: logger,
 		}))
 	}
 	return cmd
+}
+
+// listenWith listens with TLS if it is given a certificate, and also returns how its URL begins.
+func listenWith(addr, cert, key string) (net.Listener, string, error) {
+	if cert == "" {
+		listener, err := net.Listen("tcp", addr)
+		return listener, "http://", err
+	}
+	pair, err := tls.LoadX509KeyPair(cert, key)
+	if err != nil {
+		return nil, "", fmt.Errorf("--tls-cert and --tls-key: %w", err)
+	}
+	listener, err := tls.Listen("tcp", addr, &tls.Config{Certificates: []tls.Certificate{pair}})
+	return listener, "https://", err
 }
 
 // serveLocally serves until ctx ends, and then gives open calls ten seconds.

@@ -69,11 +69,11 @@ time and run it.`,
 		}
 		switch {
 		case *asJSON:
-			return printJSON(cmd, map[string]any{"name": args[0], "zone": s.Zone().String(), "cron": s.Cron(), "times": times})
-		case *cron && s.Zone() == time.Local:
+			return printJSON(cmd, map[string]any{"name": args[0], "zone": o.Zone.String(), "cron": s.Cron(), "times": times})
+		case *cron && o.Zone == time.Local:
 			times = []string{s.Cron()}
 		case *cron:
-			times = []string{"CRON_TZ=" + s.Zone().String(), s.Cron()}
+			times = []string{"CRON_TZ=" + o.Zone.String(), s.Cron()}
 		}
 		_, err = fmt.Fprintln(cmd.OutOrStdout(), strings.Join(times, "\n"))
 		return err

@@ -19,21 +19,19 @@ import (
 func transportFlags(cmd *cobra.Command) func() (*client.Transport, http.Header, error) {
 	base := http.DefaultTransport.(*http.Transport).Clone()
 	base.MaxIdleConns, base.MaxIdleConnsPerHost = 256, 256
-	t, flags := &client.Transport{Base: base}, cmd.Flags()
+	t, flags := &client.Transport{Base: base, MaxWait: 10 * time.Minute}, cmd.Flags()
 	headers := flags.StringArrayP("header", "H", nil, "a `header` to send, as 'Name: value', or @FILE with one on each line")
-	flags.DurationVar(&t.MaxWait, "max-wait", client.DefaultMaxWait, "the longest single wait; a refusal that asks for more is returned at once")
-	flags.IntVar(&t.MaxAttempts, "max-attempts", client.DefaultMaxAttempts, "the most attempts of one call")
-	flags.DurationVar(&t.AttemptTimeout, "attempt-timeout", 0, "how long each attempt waits for its response to begin (default none)")
+	durationFlag(cmd, &t.MaxWait, "max-wait", "the longest single wait; a refusal that asks for more is returned at once")
+	flags.IntVar(&t.MaxAttempts, "max-attempts", 10, "the most attempts of one call")
+	durationFlag(cmd, &t.AttemptTimeout, "attempt-timeout", "how long each attempt waits for its response to begin (default none)")
 	flags.BoolVar(&t.AddKeys, "add-keys", false, "give each POST and PATCH an Idempotency-Key, and so retry it; only for an API that honours keys")
 	preset := flags.String("preset", "", "praxa: wait 60s after a bare {\"error\"} refusal")
 	return func() (*client.Transport, http.Header, error) {
 		switch {
 		case t.MaxAttempts < 1:
 			return nil, nil, errors.New("--max-attempts must be at least 1")
-		case t.MaxWait < 0 || t.AttemptTimeout < 0:
-			return nil, nil, errors.New("--max-wait and --attempt-timeout cannot be negative")
 		case *preset == "praxa":
-			t.BareWait = client.Praxa().BareWait
+			t.BareWait = time.Minute
 		case *preset != "":
 			return nil, nil, fmt.Errorf("--preset %q: the only preset is praxa", *preset)
 		}

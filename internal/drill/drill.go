@@ -20,6 +20,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/weir/weir/internal/retry"
 )
 
 const (
@@ -173,7 +175,7 @@ func (d *Drill) judge(id [sha256.Size]byte, r *http.Request, now time.Time) (*tr
 			return nil, now
 		}
 		c = &call{label: fmt.Sprintf("%.16s %.80s", r.Method, r.URL.EscapedPath()), key: sha256.Sum256([]byte(key)), alike: c != nil,
-			unsafe: key == "" && (r.Method == http.MethodPost || r.Method == http.MethodPatch), done: d.random.Float64() >= d.o.Refuse}
+			unsafe: key == "" && !retry.Idempotent(r.Method), done: d.random.Float64() >= d.o.Refuse}
 		if d.calls[id] = c; c.done {
 			return nil, now
 		}

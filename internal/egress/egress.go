@@ -8,7 +8,6 @@ package egress
 
 import (
 	"bytes"
-	"crypto/subtle"
 	"errors"
 	"fmt"
 	"io"
@@ -23,10 +22,12 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/weir/weir/internal/access"
+	"github.com/weir/weir/internal/keys"
 	"github.com/weir/weir/internal/reply"
 )
 
-// TokenHeader carries [Options.Token]. It is not forwarded.
+// TokenHeader carries [Options.Token] for a program whose own credentials are to be passed on.
 const TokenHeader = "Weir-Egress-Token"
 
 const (
@@ -95,7 +96,9 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			return
 		}
 	}
-	h.proxy.ServeHTTP(w, r)
+	proxy, room := h.proxy, new(replyBuffer)
+	proxy.ModifyResponse, proxy.BufferPool = room.choose, room
+	proxy.ServeHTTP(w, r)
 }
 
 // screen turns down what is not a local program's call to the upstream.
@@ -105,8 +108,8 @@ func (h *Handler) screen(r *http.Request) *reply.Refusal {
 	}
 	segments := strings.FieldsFunc(r.URL.Path, func(c rune) bool { return c == '/' || c == '\\' || c == ';' })
 	switch {
-	case h.o.Token != "" && subtle.ConstantTimeCompare([]byte(r.Header.Get(TokenHeader)), []byte(h.o.Token)) != 1:
-		return &reply.Refusal{Code: reply.AuthenticationFailed, Detail: "Send the token of weir egress in the " + TokenHeader + " header."}
+	case h.o.Token != "" && !h.takeToken(r.Header):
+		return &reply.Refusal{Code: reply.AuthenticationFailed, Detail: "Send the token of weir egress as the API key, or in the " + TokenHeader + " header."}
 	case r.Method == http.MethodConnect || !strings.HasPrefix(r.RequestURI, "/"):
 		return reply.Invalid("weir egress is not an HTTP_PROXY. Use its address as the API's base URL.")
 	case h.o.Token == "" && !Loopback(r.Host): // a page whose name has been pointed at this machine
@@ -119,6 +122,18 @@ func (h *Handler) screen(r *http.Request) *reply.Refusal {
 		return reply.Invalid("The path may not have a .. segment.")
 	}
 	return nil
+}
+
+// takeToken reports whether a request has the token, and removes it from wherever a program puts its API key.
+func (h *Handler) takeToken(header http.Header) (found bool) {
+	bearer, _ := keys.Bearer(header)
+	for name, sent := range map[string]string{TokenHeader: header.Get(TokenHeader), "Authorization": bearer, "X-Api-Key": header.Get("X-Api-Key")} {
+		if sent != "" && access.SameToken(sent, h.o.Token) {
+			delete(header, name)
+			found = true
+		}
+	}
+	return found
 }
 
 // A keptBody is a request body in memory, which is charged to a budget as it arrives.
@@ -143,7 +158,11 @@ func (b *keptBody) Write(p []byte) (int, error) {
 func (h *Handler) keep(w http.ResponseWriter, r *http.Request, body *keptBody) *reply.Refusal {
 	control := http.NewResponseController(w)
 	_ = control.SetReadDeadline(time.Now().Add(bodyPatience))
-	n, err := io.Copy(body, io.LimitReader(r.Body, h.o.MaxBody+1))
+	most := h.o.MaxBody + 1
+	if r.ContentLength > 0 {
+		most = r.ContentLength // io.Copy then allocates no more than that
+	}
+	n, err := io.Copy(body, io.LimitReader(r.Body, most))
 	switch {
 	case errors.Is(err, errFull):
 		return &reply.Refusal{Code: reply.Overloaded, Detail: "weir egress is holding as many request bodies as it can."}

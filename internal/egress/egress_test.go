@@ -153,3 +153,20 @@ func TestALostAnswerIsNotCalledSafeToRetry(t *testing.T) {
 		t.Errorf("got %d %s", resp.StatusCode, body)
 	}
 }
+
+func TestTheTokenMayStandInForAProgramsAPIKeyAndGoesNoFurther(t *testing.T) {
+	addr, h := serve(t, "token", func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprint(w, r.Header["Authorization"], r.Header["X-Api-Key"], r.Header[TokenHeader])
+	})
+	h.o.Header = nil
+	for headers, want := range map[string]string{
+		"Authorization: Bearer token":                          "[] [] []",
+		"X-Api-Key: token|Authorization: bearer token":         "[] [] []",
+		"Weir-Egress-Token: token|Authorization: Bearer mine":  "[Bearer mine] [] []",
+		"Authorization: Bearer other|X-Api-Key: another-token": "authentication_failed",
+	} {
+		if _, body := raw(t, addr, "GET / HTTP/1.1|Host: localhost|"+headers+"||"); !strings.Contains(body, want) {
+			t.Errorf("%s: got %s", headers, body)
+		}
+	}
+}
