@@ -2,6 +2,7 @@ package decide
 
 import (
 	"cmp"
+	"encoding/json/v2"
 	"errors"
 	"fmt"
 	"io"
@@ -11,8 +12,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-
-	"encoding/json/v2"
 
 	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/internal/gate"
@@ -148,11 +147,12 @@ func (in *admission) question(p *policy.Policy, r *http.Request) (*gate.Question
 		}
 		return supply(plan, given, values)
 	}
-	q.Listed = func(t *engine.Ticket) {
+	q.Listed = func(t *engine.Ticket) *reply.Refusal {
 		for unit, estimate := range in.Estimates {
 			t.Hold(unit, engine.Measure(unit, estimate))
 		}
 		leaseForTicket(p, t)
+		return checkKeys(t)
 	}
 	return q, nil
 }

@@ -2,8 +2,10 @@ package decide
 
 import (
 	"encoding/base64"
+	"encoding/json/v2"
 	"fmt"
 	"net/http"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -11,8 +13,6 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
-
-	"encoding/json/v2"
 
 	"github.com/weir/weir/internal/testbed"
 )
@@ -245,4 +245,32 @@ limits: {sessions: {per: [session], window: {limit: 1, period: 1h}, on_failure: 
 `, "")
 	r.expect(400, "give it under attributes", "POST /v1/admit", `{"limits": ["sessions"], "headers": {"X-Session": "1"}, "attributes": {"ip": "192.0.2.1"}}`)
 	r.ask("", `{"limits": ["sessions"], "headers": {"X-Session": "1"}, "attributes": {"session": "1"}}`)
+}
+
+func TestATicketKeepsNoLongValue(t *testing.T) {
+	r := newRig(t, "decide: {}\nattributes: {tenant: {query: tenant}}\nroutes: [{match: /, limits: [slot]}]"+budgets, "")
+	as := func(limit string, length int) string {
+		return fmt.Sprintf(`{"limits": [%q], "attributes": {"tenant": %q}}`, limit, strings.Repeat("x", length))
+	}
+	r.ask("", as("slot", largestKeys))
+	if d := r.ask("invalid_request", as("slot", largestKeys+1)); d.Status != 400 || d.Ticket != "" {
+		t.Errorf("got %+v", d)
+	}
+	r.ask("", as("calls", largestKeys+1)) // which needs no ticket
+
+	heap := func() int64 {
+		var m runtime.MemStats
+		runtime.GC()
+		runtime.GC() // for what the pools hold
+		runtime.ReadMemStats(&m)
+		return int64(m.HeapAlloc)
+	}
+	const tickets, padding = 40, 500_000
+	before := heap()
+	for n := range tickets {
+		r.ask("", fmt.Sprintf(`{"method": "GET", "url": "/?tenant=t%d&more=%s"}`, n, strings.Repeat("x", padding)))
+	}
+	if grown := heap() - before; grown > tickets*padding/4 {
+		t.Errorf("%d tickets keep %d bytes", tickets, grown)
+	}
 }

@@ -18,8 +18,12 @@ import (
 	"github.com/weir/weir/internal/reply"
 )
 
-// limitKey is the key of the entry by which a descriptor names one of the policy's own limits.
-const limitKey = "weir_limit"
+const (
+	// limitKey is the key of the entry by which a descriptor names one of the policy's own limits.
+	limitKey = "weir_limit"
+	// addressKey is Envoy's name for the attribute ip.
+	addressKey = "remote_address"
+)
 
 // A claim is what one descriptor asks for.
 type claim struct {
@@ -28,14 +32,16 @@ type claim struct {
 	numbers     *meter.Rule
 	key, anchor string
 	hits        int64
-	negative    bool
+	// weighed says that the hits are the descriptor's own, as when Envoy reports what a call has cost.
+	weighed, negative bool
 	// rule is the file's rule that it matched, unless it brings its own numbers.
 	rule *policy.EnvoyRule
 	// unit is that of its numbers, which last for so many of them.
 	unit  policy.EnvoyUnit
 	units uint32
-	// named says that the limit is one of the policy's own.
-	named bool
+	// named says that the limit is one of the policy's own, and values is then the caller's attributes.
+	named  bool
+	values []string
 
 	// charge is its place on the ticket, and through the hits on that charge up to and including its own.
 	charge  int
@@ -146,7 +152,7 @@ func (c *claim) name(ctx context.Context, p *policy.Policy, e *engine.Engine, d 
 	values := make([]string, len(p.Attributes))
 	for _, entry := range entries[1:] {
 		a := p.Attribute(entry.GetKey())
-		if a == nil && entry.GetKey() == "remote_address" {
+		if a == nil && entry.GetKey() == addressKey {
 			a = p.Attributes[policy.AttrIP]
 		} else if a == nil {
 			return nil, fmt.Errorf("the attribute %.64q is not declared", entry.GetKey())
@@ -156,7 +162,7 @@ func (c *claim) name(ctx context.Context, p *policy.Policy, e *engine.Engine, d 
 	if err := checkCountable(l, values); err != nil {
 		return nil, err
 	}
-	c.named = true
+	c.named, c.values = true, values
 	var t engine.Ticket
 	if refusal := e.Add(&t, &policy.PlanLimit{Limit: l, Posture: l.OnFailure}, values); refusal != nil {
 		return refusal, nil
@@ -171,7 +177,7 @@ func (c *claim) name(ctx context.Context, p *policy.Policy, e *engine.Engine, d 
 func (c *claim) measure(d *envoy.RateLimitDescriptor, forAll uint32) {
 	hits := uint64(forAll)
 	if own := d.GetHitsAddend(); own != nil {
-		hits = own.GetValue()
+		hits, c.weighed = own.GetValue(), true
 	} else if hits == 0 && c.limit.Unit == policy.UnitRequests {
 		hits = uint64(c.limit.Hold)
 	}

@@ -5,6 +5,8 @@ import (
 	"maps"
 	"math"
 	"net/http"
+	"net/netip"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,6 +19,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
+	"github.com/weir/weir/internal/gate"
 	"github.com/weir/weir/internal/meter"
 	"github.com/weir/weir/internal/policy"
 	"github.com/weir/weir/internal/reply"
@@ -33,7 +36,9 @@ func (s *Service) rateLimit(ctx context.Context, p *policy.Policy, request *rls.
 		s.complain("rate limit protocol", err.Error())
 		return nil, nil, err
 	}
-	h.engine.Answered(h.refusal)
+	if h.engine.Answered(h.refusal); h.refusal != nil || p.Observe.AccessLog != "" {
+		s.gate.Tell(h.report(request))
+	}
 	response := &rls.RateLimitResponse{OverallCode: code(h.refusal != nil), Statuses: make([]*rls.RateLimitResponse_DescriptorStatus, len(h.claims))}
 	for i := range h.claims {
 		response.Statuses[i] = h.claims[i].status()
@@ -46,6 +51,34 @@ func (s *Service) rateLimit(ctx context.Context, p *policy.Policy, request *rls.
 		h.addOwn(response)
 	}
 	return response, h.refusal, nil
+}
+
+// report describes a question as a request with no method or path, whose host is the domain and whose
+// route is the limits that it met. Of its values it has only an address and a named limit's attributes, since any other may be a secret.
+func (h *hearing) report(request *rls.RateLimitRequest) *gate.Report {
+	const mostNames = 8
+	asked := &http.Request{Host: request.GetDomain(), URL: new(url.URL)}
+	r := &gate.Report{Policy: h.policy, Request: asked, Refusal: h.refusal, Ticket: &h.ticket}
+	var names []string
+	for i, d := range request.GetDescriptors() {
+		c := &h.claims[i]
+		if c.limit != nil && len(names) < mostNames && !slices.Contains(names, c.limit.Name) {
+			names = append(names, c.limit.Name)
+		}
+		if r.Values == nil {
+			r.Values = c.values
+		}
+		for _, entry := range d.GetEntries() {
+			if key := entry.GetKey(); key == addressKey || c.named && key == "ip" {
+				asked.RemoteAddr = entry.GetValue()
+			}
+		}
+	}
+	if _, err := netip.ParseAddr(asked.RemoteAddr); err != nil {
+		asked.RemoteAddr = ""
+	}
+	r.Plan = &policy.Plan{Name: strings.Join(names, ",")}
+	return r
 }
 
 func code(over bool) rls.RateLimitResponse_Code {

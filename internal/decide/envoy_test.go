@@ -30,10 +30,14 @@ func withRules(posture string) string {
 	return "decide: {envoy_configs: rules.yaml, envoy_on_failure: " + posture + "}\n"
 }
 
-// request reads descriptors that are written as "key=value,key=value:hits".
+// request reads descriptors that are written as "key=value,key=value:hits". "*2" gives the whole request's hits.
 func request(descriptors ...string) string {
 	r := &rls.RateLimitRequest{Domain: "d"}
 	for _, text := range descriptors {
+		if n, err := strconv.Atoi(strings.TrimPrefix(text, "*")); err == nil {
+			r.HitsAddend = uint32(n)
+			continue
+		}
 		d := new(envoy.RateLimitDescriptor)
 		text, hits, given := strings.Cut(text, ":")
 		if n, _ := strconv.Atoi(hits); given {
@@ -82,12 +86,23 @@ func header(response *rls.RateLimitResponse, name string) string {
 func TestARefusedRequestSpendsNothing(t *testing.T) {
 	onEachStore(t, func(t *testing.T, store string) {
 		r := newRig(t, withRules("closed")+store, rules)
-		r.answers("429 over 10", "user=a:6", "org=o")
-		r.answers("429 5 over", "user=a:3", "user=a:3")
+		r.answers("429 over 10", "*6", "user=a", "org=o")
+		r.answers("429 5 over", "*3", "user=a", "user=a")
 		r.answers("200 3 1 9", "user=a:2", "user=a:2", "org=o")
-		r.answers("429 over 9", "user=a:2", "org=o")
+		r.answers("429 over 9", "*2", "user=a", "org=o")
 		r.answers("200 0 8", "user=a", "org=o")
 		r.answers("200 0", "user=a:0")
+	})
+}
+
+// Envoy checks with no hits before a call, and reports its cost afterwards.
+func TestAReportedCostThatDoesNotFitStillEndsTheLimit(t *testing.T) {
+	onEachStore(t, func(t *testing.T, store string) {
+		r := newRig(t, withRules("closed")+store, rules)
+		r.answers("200 2 7", "user=a:3", "org=o:3")
+		r.answers("200 2 7", "user=a:0", "org=o:0")
+		r.answers("429 over 7", "user=a:3", "org=o:3")
+		r.answers("429 over 7", "user=a:0", "org=o:0")
 	})
 }
 
@@ -98,7 +113,7 @@ func TestNegativeHitsGiveBackDownToNothing(t *testing.T) {
 		r.answers("200 1 3", "user=a:-1", "user=a:-2")
 		r.answers("200 1 4", "user=a:3", "user=a:-1")
 		r.answers("200 5 5 -", "user=a:-100", "user=new:-1", "other=x:-1")
-		r.answers("429 over", "user=a:6")
+		r.answers("429 over", "*6", "user=a")
 		r.answers("200 4 4", "user=a", "user=new")
 	})
 }

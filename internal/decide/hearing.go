@@ -193,29 +193,33 @@ func (h *hearing) charge(ctx context.Context) {
 	if h.named {
 		t.Standing(0, &h.standing)
 	}
+	h.settle()
+}
 
+// settle leaves on each counter the hits of the claims that spend.
+func (h *hearing) settle() {
+	var room [8]int64
+	spent := append(room[:0], make([]int64, len(h.ticket.Charges))...)
 	for i := range h.claims {
 		c := &h.claims[i]
 		if c.negative || !c.counted {
 			continue
 		}
-		switch {
-		case h.spends(c):
-			h.correct(c.charge, c.through) // the last claim on a charge has its total
-		case !c.over:
+		if h.spends(c) {
+			spent[c.charge] = min(spent[c.charge]+c.hits, meter.MaxAmount)
+		} else if !c.over {
 			c.left += c.through
-			fallthrough
-		default:
-			h.correct(c.charge, 0)
 		}
+		h.correct(c.charge, spent[c.charge])
 	}
-	h.engine.Settle(t, engine.Ending{})
+	h.engine.Settle(&h.ticket, engine.Ending{})
 }
 
 // spends reports whether a claim's hits stay on its counter, even beyond the limit.
 func (h *hearing) spends(c *claim) bool {
 	if !c.named {
-		return h.refusal == nil || h.policy.Decide.Envoy.ChargeRefused
+		// Were a reported cost dropped for not fitting, the limit would never be reached.
+		return h.refusal == nil || h.policy.Decide.Envoy.ChargeRefused || c.weighed && c.over
 	}
 	// Time and tokens are reported after the work, so they are owed whatever the balance.
 	return c.limit.Unit != policy.UnitRequests || h.refusal == nil && c.left >= 0

@@ -2,6 +2,7 @@ package decide
 
 import (
 	"bytes"
+	"encoding/json/v2"
 	"io"
 	"log/slog"
 	"net/http"
@@ -11,7 +12,6 @@ import (
 	"sync"
 	"testing"
 
-	"encoding/json/v2"
 	"github.com/getkin/kin-openapi/openapi3"
 	"github.com/getkin/kin-openapi/openapi3filter"
 	"github.com/getkin/kin-openapi/routers"
@@ -31,8 +31,13 @@ type rig struct {
 	*Service
 }
 
-// newRig puts rules in a file rules.yaml beside the policy.
 func newRig(t *testing.T, text, rules string) rig {
+	t.Helper()
+	return rig{t, newService(t, text, rules)}
+}
+
+// newService puts rules in a file rules.yaml beside the policy.
+func newService(t testing.TB, text, rules string) *Service {
 	t.Helper()
 	dir := t.TempDir()
 	testbed.WriteFile(t, dir, "rules.yaml", rules)
@@ -54,7 +59,7 @@ func newRig(t *testing.T, text, rules string) rig {
 		s.Close()
 		g.Close()
 	})
-	return rig{t, s}
+	return s
 }
 
 // shared is the lines of a policy that put its counters on a server.

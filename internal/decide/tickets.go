@@ -5,14 +5,13 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/base64"
+	"encoding/json/v2"
 	"maps"
 	"net/http"
 	"slices"
 	"strings"
 	"sync"
 	"time"
-
-	"encoding/json/v2"
 
 	"github.com/weir/weir/internal/counter"
 	"github.com/weir/weir/internal/engine"
@@ -26,6 +25,9 @@ const (
 	keptPrefix    = "wk1_"
 	carriedPrefix = "wc1_"
 )
+
+// largestKeys bounds the attributes' values that one ticket counts by, which a node may have to keep.
+const largestKeys = 4 << 10
 
 // What issuing and redeeming take from a ticket's mark. Together they fill it.
 const issuing, redeeming = 1, 2
@@ -80,12 +82,31 @@ func leaseForTicket(p *policy.Policy, t *engine.Ticket) {
 	}
 }
 
+// checkKeys refuses charges that would need a ticket, and are too large for one.
+// It is a decision and not an error, which an asker might take for an outage and let the caller through.
+func checkKeys(t *engine.Ticket) *reply.Refusal {
+	size, needed := 0, false
+	for i := range t.Charges {
+		c := &t.Charges[i]
+		size += len(c.Key)
+		needed = needed || !t.Terms[i].Fixed || c.Rule.Shape == meter.Concurrency
+	}
+	if needed && size > largestKeys {
+		return reply.Invalid("The values that the request is counted by are over 4 KiB in all.")
+	}
+	return nil
+}
+
 // issue returns the text that redeems an admitted ticket. With no room for it, it refunds the ticket and returns "".
 func (ts *tickets) issue(ctx context.Context, p *policy.Policy, t *engine.Ticket) string {
 	if p.Counters.URL != "" && !slices.ContainsFunc(t.Terms, func(term engine.Term) bool { return term.Local }) {
 		if text := carry(t); ts.mark(ctx, p, text, issuing).Taken {
 			return text
 		}
+	}
+	for i := range t.Charges { // a short value may be a piece of a long URL or header
+		c := &t.Charges[i]
+		c.Key, c.Anchor = strings.Clone(c.Key), strings.Clone(c.Anchor)
 	}
 	text := keptPrefix + rand.Text()
 	ts.mu.Lock()

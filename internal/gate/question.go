@@ -18,8 +18,8 @@ type Question struct {
 	Plan *policy.Plan
 	// Identified, if not nil, may change the caller's attributes, or end the question with an error.
 	Identified func(plan *policy.Plan, values []string) error
-	// Listed, if not nil, may change the charges before they are taken.
-	Listed func(*engine.Ticket)
+	// Listed, if not nil, may change the charges before they are taken, or refuse them.
+	Listed func(*engine.Ticket) *reply.Refusal
 }
 
 // An Answer is the gate's decision on a Question.
@@ -58,10 +58,12 @@ func (g *Gate) Ask(p *policy.Policy, q *Question, h http.Header) (Answer, error)
 	if a.Refusal == nil {
 		a.Refusal = c.list(allLimits)
 	}
-	if a.Refusal == nil {
-		if q.Listed != nil {
-			q.Listed(&c.ticket)
+	if a.Refusal == nil && q.Listed != nil {
+		if a.Refusal = q.Listed(&c.ticket); a.Refusal != nil {
+			c.ticket.Reset()
 		}
+	}
+	if a.Refusal == nil {
 		a.Refusal = g.engine.Admit(c.request.Context(), &c.ticket)
 	}
 	if c.decorate(h, a.Refusal != nil); a.Refusal != nil {
@@ -75,6 +77,16 @@ func (g *Gate) Ask(p *policy.Policy, q *Question, h http.Header) (Answer, error)
 		a.Ticket = &engine.Ticket{Charges: slices.Clone(c.ticket.Charges), Terms: slices.Clone(c.ticket.Terms)}
 	}
 	return a, nil
+}
+
+// Tell passes on the report of a question that was decided without [Gate.Ask].
+func (g *Gate) Tell(r *Report) {
+	if r.Arrived, r.Asked = time.Now(), true; r.Refusal != nil {
+		r.Status = r.Refusal.HTTPStatus()
+	}
+	if send := g.options.Report; send != nil {
+		send(r)
+	}
 }
 
 // overridesMethod finds what the gateway would take off a preflight. An asker would pass it on, with no key checked.

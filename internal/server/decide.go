@@ -2,6 +2,9 @@ package server
 
 import (
 	"errors"
+	"net"
+	"net/http"
+	"sync"
 	"slices"
 
 	"google.golang.org/grpc"
@@ -48,13 +51,41 @@ func (s *Server) mountDecide() {
 		d.rpc.http.TLSConfig = d.certificate.config()
 		d.grpc = d.service.GRPC(d.rpc.http.TLSConfig)
 		d.rpc.serveOther = func() error {
-			if err := d.grpc.Serve(d.rpc.TCPListener); !errors.Is(err, grpc.ErrServerStopped) {
+			if err := d.grpc.Serve(rpcListener{d.rpc}); !errors.Is(err, grpc.ErrServerStopped) {
 				return err
 			}
 			return nil
 		}
 	}
 }
+
+// An rpcListener has a connection count as idle until it carries an asker's
+// call, so that strangers who fill the listener give way to Envoy.
+type rpcListener struct{ *listener }
+
+func (l rpcListener) Accept() (net.Conn, error) {
+	c, err := l.listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	noteIdleness(c, http.StateNew)
+	return rpcConn{c, &rpcPeer{c.RemoteAddr(), sync.OnceFunc(func() { noteIdleness(c, http.StateActive) })}}, nil
+}
+
+type rpcConn struct {
+	net.Conn
+	peer *rpcPeer
+}
+
+func (c rpcConn) RemoteAddr() net.Addr { return c.peer }
+
+// An rpcPeer is a [decide.Peer]. The address is all that grpc-go shows a call of its connection.
+type rpcPeer struct {
+	net.Addr
+	asked func()
+}
+
+func (p *rpcPeer) Asked() { p.asked() }
 
 func (d *decider) drain() {
 	if d.grpc != nil {
