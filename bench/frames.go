@@ -4,8 +4,10 @@ import (
 	"bufio"
 	"bytes"
 	"encoding/binary"
+	"math/rand/v2"
 	"net"
 	"strconv"
+	"strings"
 	"time"
 
 	rls "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
@@ -17,11 +19,14 @@ import (
 // envoyFrames is to gRPC what wrk is to HTTP: one thread that keeps a number of
 // calls open on one connection, and so leaves the cores to the service. It reads
 // every answer, and fails the row unless each was counted and admitted.
-func (r *run) envoyFrames(addr string, load redisLoad) func() float64 {
+//
+// It asks about each of the rules in turn, for a caller drawn from load.keys.
+func (r *run) envoyFrames(addr string, load redisLoad, rules int) func() float64 {
 	const prefix = 5 // of a gRPC message: a flag and a length
-	messages := make([][]byte, load.keys)
+	const digits = 8 // of the caller, with which a message ends
+	messages := make([][]byte, rules)
 	for i := range messages {
-		body, err := proto.Marshal(envoyRequest("user-" + strconv.Itoa(i)))
+		body, err := proto.Marshal(envoyRequest(i, strings.Repeat("0", digits)))
 		r.check(err)
 		messages[i] = append(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(body))), body...)
 	}
@@ -51,7 +56,8 @@ func (r *run) envoyFrames(addr string, load redisLoad) func() float64 {
 			}
 			stream := uint32(2*asked + 1)
 			r.check(framer.WriteHeaders(http2.HeadersFrameParam{StreamID: stream, BlockFragment: head.Bytes(), EndHeaders: true}))
-			r.check(framer.WriteData(stream, true, messages[asked%load.keys]))
+			message := messages[asked%rules]
+			r.check(framer.WriteData(stream, true, strconv.AppendInt(message[:len(message)-digits], 10_000_000+rand.Int64N(int64(load.keys)), 10)))
 			asked++
 		}
 		start := time.Now()

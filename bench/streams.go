@@ -38,17 +38,18 @@ func init() {
 			}
 			fmt.Printf("\n%s: %d event streams, HTTP/%d from callers and HTTP/%d to the upstream\n", r.name, openStreams, sides[0], sides[1])
 			weir := testbed.Serve(r, fmt.Sprintf(streamsPolicy, upstream))
-			r.holdStreams("weir", weir.Process, weir.URL, sides[0], source)
+			r.holdStreams("weir", weir.Process, weir.URL, sides[0], source, openStreams)
 			traefik, url := startTraefik(r, upstream, 1_000_000, "s", usualGC, false)
-			r.holdStreams("Traefik", traefik, url, sides[0], source)
+			r.holdStreams("Traefik", traefik, url, sides[0], source, openStreams)
 		}
 	}
 }
 
 // An eventSource sends an event on every open stream at once.
 type eventSource struct {
-	url  string
-	next atomic.Pointer[chan struct{}] // closed for each event
+	url    string
+	hangUp func()
+	next   atomic.Pointer[chan struct{}] // closed for each event
 }
 
 func speaking(majors ...int) *http.Protocols {
@@ -79,23 +80,28 @@ func newEventSource(r *run) *eventSource {
 	api.Config.Protocols = speaking(1, 2)
 	api.Start()
 	r.Cleanup(api.Close)
-	s.url = api.URL
+	s.url, s.hangUp = api.URL, api.CloseClientConnections
 	return s
 }
 
 func (s *eventSource) send() { close(*s.next.Swap(new(make(chan struct{})))) }
 
-// holdStreams opens the streams through a proxy, times some events to them all, and kills the proxy.
-func (r *run) holdStreams(name string, proxy *testbed.Process, url string, major int, source *eventSource) {
+// holdStreams opens the streams through a proxy, times some events to them all, and kills the proxy, which may be nil.
+func (r *run) holdStreams(name string, proxy *testbed.Process, url string, major int, source *eventSource, streams int) {
 	var readers sync.WaitGroup
 	defer readers.Wait()
-	defer proxy.Kill()
+	memory := func(string) float64 { return 0 }
+	if proxy != nil {
+		defer proxy.Kill()
+		memory = func(figure string) float64 { return r.memory(proxy.Pid(), figure) }
+	}
+	defer source.hangUp()
 	client := &http.Client{Transport: &http.Transport{Protocols: speaking(major)}, Timeout: time.Minute}
-	before, start := r.memory(proxy.Pid(), "VmRSS"), time.Now()
+	before, start := memory("VmRSS"), time.Now()
 	var events atomic.Int64
 	var openers errgroup.Group
 	openers.SetLimit(32)
-	for range openStreams {
+	for range streams {
 		openers.Go(func() error {
 			response, err := client.Get(url + "/events")
 			if err != nil {
@@ -114,9 +120,9 @@ func (r *run) holdStreams(name string, proxy *testbed.Process, url string, major
 	}
 	r.check(openers.Wait())
 	heard := func(n int) {
-		for deadline := time.Now().Add(20 * time.Second); events.Load() < int64(n*openStreams); time.Sleep(time.Millisecond) {
+		for deadline := time.Now().Add(20 * time.Second); events.Load() < int64(n*streams); time.Sleep(time.Millisecond) {
 			if time.Now().After(deadline) {
-				r.Fatalf("%s passed on %d events of %d", name, events.Load(), n*openStreams)
+				r.Fatalf("%s passed on %d events of %d", name, events.Load(), n*streams)
 			}
 		}
 	}
@@ -129,5 +135,5 @@ func (r *run) holdStreams(name string, proxy *testbed.Process, url string, major
 		heard(turn + 2)
 	}
 	r.Logf("%s: opened in %.2f s; an event reaches all in %d ms; %.0f KiB a stream", name, opening.Seconds(),
-		time.Since(start).Milliseconds()/turns, (r.memory(proxy.Pid(), "VmHWM")-before)*1024/openStreams)
+		time.Since(start).Milliseconds()/turns, (memory("VmHWM")-before)*1024/float64(streams))
 }
