@@ -40,11 +40,11 @@ func newDecide(p *policy.Policy) *Decide {
 	return d
 }
 
-func (d *Decide) print(out *sheet.Sheet, limits map[string]Limit) {
+func (d *Decide) print(out *sheet.Sheet, limits map[string]*Limit) {
 	if d == nil {
 		return
 	}
-	notes := func(l Limit, quota bool) string {
+	notes := func(l *Limit, quota bool) string {
 		text := "fails " + string(l.OnFailure)
 		if quota {
 			return text + ", quota"

@@ -161,7 +161,7 @@ func (f Attribute) shown() string {
 // pay adds a limit, given the request's attributes by index.
 func (e *Explanation) pay(pl policy.PlanLimit, facts []Attribute) {
 	l, tier := pl.Limit, facts[policy.AttrTier]
-	pay := Payment{Charge: charge(pl, tier.Value)}
+	pay := Payment{Charge: charge(pl, policy.Names(l.Per), l.Format(l.RuleFor(tier.Value)))}
 	if l.Tiers[tier.Value] != nil {
 		pay.Tier = tier.Value
 	}

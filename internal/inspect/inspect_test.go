@@ -4,6 +4,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"iter"
+	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
@@ -64,7 +67,7 @@ func wantParts(t *testing.T, text string, parts ...string) {
 func TestRegistryShowsThePostureInForceOnEachRoute(t *testing.T) {
 	g := NewRegistry(load(t, sample))
 	var got []string
-	for _, r := range g.Routes {
+	for r := range g.Routes {
 		var postures []string
 		for _, c := range r.Limits {
 			postures = append(postures, c.Name+":"+string(c.Posture))
@@ -83,11 +86,21 @@ func TestRegistryShowsThePostureInForceOnEachRoute(t *testing.T) {
 		"weir.yaml is valid: 6 routes, ")
 }
 
+func TestRegistrySaysOnceWhatRepeatedRoutesPay(t *testing.T) {
+	g := NewRegistry(load(t, sample+"  - {match: /twice, limits: [login]}\n  - {match: /twice, limits: [visits]}\n"))
+	wantParts(t, printed(t, g), "from line 23\n\n/twice (line 23)\n the same requests and limits as line 22\n")
+	routes := slices.Collect(iter.Seq[Route](g.Routes))
+	if first, second := routes[6], routes[7]; len(first.Limits) < 2 || !reflect.DeepEqual(first.Limits, second.Limits) {
+		t.Errorf("the first has %v, and the second %v", first.Limits, second.Limits)
+	}
+}
+
 func TestRegistryHoldsNoSecret(t *testing.T) {
 	t.Setenv("HOOK", "hunter2")
 	g := NewRegistry(load(t, sample+"  - {match: /hooks/${HOOK}, query: {token: ${HOOK}}, limits: [flood], cost: {requests: 99}}\n"))
 	wantParts(t, printed(t, g), "/hooks/${HOOK}?token=${HOOK} (line 22)", "1 warning")
 	data, err := json.Marshal(g)
+	wantParts(t, string(data), `"match":"/hooks/${HOOK}"`)
 	if err != nil || strings.Contains(string(data)+printed(t, g), "hunter2") {
 		t.Errorf("%s, %v", data, err)
 	}

@@ -75,10 +75,10 @@ type Charge struct {
 	tightened bool
 }
 
-func charge(pl policy.PlanLimit, tier string) Charge {
+func charge(pl policy.PlanLimit, per []string, rule string) Charge {
 	l := pl.Limit
 	c := Charge{
-		Name: l.Name, Per: policy.Names(l.Per), Unit: l.Unit, Rule: l.Format(l.RuleFor(tier)), Posture: pl.Posture,
+		Name: l.Name, Per: per, Unit: l.Unit, Rule: rule, Posture: pl.Posture,
 		Shadow: l.Shadow, Route: pl.Route.Name, route: pl.Route, tightened: pl.Posture != l.OnFailure,
 	}
 	if hasCost(pl) {

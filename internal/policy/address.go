@@ -9,7 +9,7 @@ func (d *decoder) address(top *mapping) {
 	for _, item := range top.get("trusted_proxies").list() {
 		network := read(item, netip.Prefix{}, parseNetwork)
 		if network.Bits() == 0 {
-			item.warnf("%s trusts every caller to say who it is", network)
+			item.warnf("%s lets whoever can connect say who the caller is", network)
 		}
 		d.p.TrustedProxies = append(d.p.TrustedProxies, network)
 	}

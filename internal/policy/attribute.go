@@ -53,6 +53,9 @@ type Attribute struct {
 	Line int
 }
 
+// maxAttributes bounds those that a file declares, since every request has room for them all.
+const maxAttributes = 1000
+
 var sources = []Source{FromHeader, FromQuery, FromCookie, FromPath, FromJSON, FromForm, FromJWTClaim, FromApp}
 
 func (d *decoder) attributes(top *mapping) {
@@ -66,8 +69,13 @@ func (d *decoder) attributes(top *mapping) {
 	for _, name := range [BuiltIn]string{"ip", "host", "tenant", "user", "key", "tier"} {
 		add(name)
 	}
-	for _, v := range top.get("attributes").entries() {
-		v.noun, v.label = "attribute", v.key
+	declared := top.get("attributes")
+	entries := declared.entries()
+	if len(entries) > maxAttributes {
+		declared.failf("there are %d, and the most is %d", len(entries), maxAttributes)
+	}
+	for _, v := range entries {
+		v.subject = &subject{"attribute", v.key}
 		switch a := p.Attribute(v.name()); {
 		case a == nil:
 			d.source(add(strings.ToLower(v.key)), v)
@@ -164,7 +172,9 @@ func (v *value) per() []*Attribute {
 		if slices.Contains(per, a) {
 			item.failf("names %s twice", a.Name)
 		}
-		per = append(per, a)
+		if per = append(per, a); a.Index <= AttrHost || a.Source != "" {
+			continue
+		}
 		v.d.finally(func() {
 			if !v.d.supplied(a) && v.d.asked[AuthJWT] {
 				item.failf("nothing supplies %s; name the token's claim, as attributes: {%[1]s: {jwt_claim: NAME}}", a.Name)

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"cmp"
+	"iter"
 	"net/url"
 	"regexp"
 	"slices"
@@ -15,50 +16,90 @@ const stranger = "weir-unnamed"
 
 var wildcards = regexp.MustCompile(`\{[^}]*\}`)
 
-// Covering returns the routes that apply to every request spelled as r is, in
-// file order. r is among them unless a final route takes all its requests first.
-//
-// It matches the least particular requests that r does: whatever r leaves open
-// is filled with a name that no route has, and a subtree is tried at its root and below.
-func (p *Policy) Covering(r *Route) []*Route {
-	pattern := p.plans.rules[r.Index].Pattern
+// A probe is the least particular request that a route matches: whatever the
+// route leaves open is filled with a name that no route has. Routes that match
+// the same requests have the same probe.
+type probe struct {
+	method, host, path, query string
+	// subtree is tried at its root and below.
+	subtree bool
+}
+
+func probeOf(r *Route) probe {
 	fields := strings.Fields(r.Match)
-	host, path, hasPath := strings.Cut(fields[len(fields)-1], "/")
-	subtree := strings.HasSuffix("/"+path, "/") || strings.HasSuffix(path, "...}")
-	path = wildcards.ReplaceAllStringFunc("/"+path, func(w string) string {
-		if w == "{$}" || strings.HasSuffix(w, "...}") {
-			return ""
-		}
-		return stranger
-	})
-	if !hasPath { // OPTIONS *
-		host, path, subtree = "", "*", false
+	target := fields[len(fields)-1]
+	q := probe{method: cmp.Or(r.pattern.Method, strings.ToUpper(stranger)), host: stranger, path: "*"}
+	if i := strings.IndexByte(target, '/'); i >= 0 { // or else it is OPTIONS *
+		q.host, q.subtree = cmp.Or(target[:i], stranger), strings.HasSuffix(target, "/") || strings.HasSuffix(target, "...}")
+		q.path = wildcards.ReplaceAllStringFunc(target[i:], func(w string) string {
+			if w == "{$}" || strings.HasSuffix(w, "...}") {
+				return ""
+			}
+			return stranger
+		})
 	}
 	query := url.Values{}
 	for name, value := range r.Query {
 		query.Set(name, value)
 	}
+	q.query = query.Encode()
+	return q
+}
+
+// exactHits returns the routes that q matches exactly.
+func (pl *planner) exactHits(q probe) []route.Hit {
 	match := func(path string) []route.Hit {
-		u := &url.URL{RawPath: path, RawQuery: query.Encode()}
-		u.Path, _ = url.PathUnescape(path) // route.Parse has checked the escapes
-		q := &route.Request{Method: cmp.Or(pattern.Method, strings.ToUpper(stranger)), URL: u}
-		q.Host, q.Port = route.SplitHost(cmp.Or(host, stranger))
-		q.OwnPort = q.Port == p.plans.listenPort
-		hits, _, _ := p.plans.index.Match(nil, q)
-		return slices.DeleteFunc(hits, func(h route.Hit) bool { return !h.Exact() || h.Rule() == r.Index })
+		r := &route.Request{Method: q.method, URL: &url.URL{RawPath: path, RawQuery: q.query}}
+		r.URL.Path, _ = url.PathUnescape(path) // route.Parse has checked the escapes
+		r.Host, r.Port = route.SplitHost(q.host)
+		r.OwnPort = r.Port == pl.listenPort
+		hits, _, _ := pl.index.Match(nil, r)
+		return slices.DeleteFunc(hits, func(h route.Hit) bool { return !h.Exact() })
 	}
-	hits := match(path)
-	if subtree {
-		below := match(path + stranger)
+	hits := match(q.path)
+	if q.subtree {
+		below := match(q.path + stranger)
 		hits = slices.DeleteFunc(hits, func(h route.Hit) bool { _, ok := slices.BinarySearch(below, h); return !ok })
 	}
-	own := route.ExactHit(r.Index)
-	at, _ := slices.BinarySearch(hits, own)
-	var routes []*Route
-	for _, h := range slices.Insert(hits, at, own) {
-		if routes = append(routes, p.Routes[h.Rule()]); p.Routes[h.Rule()].Final {
-			break
+	return hits
+}
+
+// Covers yields each route with the plan of the routes that apply to every
+// request spelled as it is. The route is among them unless a final one takes all
+// its requests first. Routes that match the same requests are given one plan.
+func (p *Policy) Covers() iter.Seq2[*Route, *Plan] {
+	return p.covers(func(hits []route.Hit) *Plan { return p.merge(hits, false) })
+}
+
+// covers is Covers with as much of each plan as build works out.
+func (p *Policy) covers(build func([]route.Hit) *Plan) iter.Seq2[*Route, *Plan] {
+	return func(yield func(*Route, *Plan) bool) {
+		type twins struct {
+			probe probe
+			hits  []route.Hit
+			plan  *Plan
+		}
+		byProbe, byRoute := map[probe]*twins{}, make([]*twins, len(p.Routes))
+		for i, r := range p.Routes {
+			q := probeOf(r)
+			if byProbe[q] == nil {
+				byProbe[q] = &twins{probe: q}
+			}
+			byRoute[i] = byProbe[q]
+			byRoute[i].hits = append(byRoute[i].hits, route.ExactHit(i))
+		}
+		for i, t := range byRoute {
+			if t.plan == nil {
+				hits := append(p.plans.exactHits(t.probe), t.hits...)
+				slices.Sort(hits)
+				t.plan = build(slices.Compact(hits))
+			}
+			if !yield(p.Routes[i], t.plan) {
+				return
+			}
+			if i == t.hits[len(t.hits)-1].Rule() {
+				t.plan = nil
+			}
 		}
 	}
-	return routes
 }

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"fmt"
+	"maps"
 	"strings"
 	"testing"
 )
@@ -29,10 +30,31 @@ func TestCoveringRoutesMatchEveryRequestOfAnother(t *testing.T) {
 		{"/{$}", "/{rest...}", false},
 	} {
 		p := loadText(t, fmt.Sprintf("routes: [{match: %q, limits: []}, {match: %q, limits: []}]", c.wide, c.narrow))
-		if got := len(p.Covering(p.Routes[1])) == 2; got != c.covers {
+		if got := len(maps.Collect(p.Covers())[p.Routes[1]].Routes) == 2; got != c.covers {
 			t.Errorf("%q covers %q: got %v, want %v", c.wide, c.narrow, got, c.covers)
 		}
 	}
+}
+
+func TestRoutesForTheSameRequestsShareOnePlan(t *testing.T) {
+	p := loadText(t, `routes: [{match: "/a/{x}", limits: []}, {match: /a/, limits: []}, {match: "/a/{y}", limits: []}]`)
+	plans := maps.Collect(p.Covers())
+	wantAll(t, plans[p.Routes[0]] == plans[p.Routes[2]], true, plans[p.Routes[0]].Routes, p.Routes, plans[p.Routes[1]].Routes, p.Routes[1:2])
+}
+
+func TestLargePlansAreCachedWithinABound(t *testing.T) {
+	const wide = 9000
+	p := loadText(t, "x-r: &r {match: /, limits: []}\nroutes: ["+strings.Repeat("*r, ", wide)+"]")
+	first := p.PlanOf(p.Routes...)
+	wantAll(t, p.PlanOf(p.Routes...) == first, true)
+	for i := range mostCached/wide + 20 {
+		p.PlanOf(p.Routes[i:]...)
+	}
+	var held int64
+	for i := range p.plans.cache {
+		held += p.plans.cache[i].Load().weight()
+	}
+	wantAll(t, held, p.plans.cached.Load(), held > mostCached-wide && held <= mostCached, true, p.PlanOf(p.Routes[0]) == p.PlanOf(p.Routes[0]), true)
 }
 
 func TestProxyNeedsAnUpstreamForEveryRoute(t *testing.T) {

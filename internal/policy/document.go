@@ -24,8 +24,23 @@ var (
 	variable = regexp.MustCompile(`\$\{([A-Za-z_]\w*)\}`)
 	// reference also finds the escape, $${NAME}, and a ${ that opens no name.
 	reference = regexp.MustCompile(`\$?\$\{([A-Za-z_]\w*\})?`)
-	unmask    = strings.NewReplacer(maskOpen, "{", maskClose, "}").Replace
 )
+
+func unmask(text string) string {
+	return strings.ReplaceAll(strings.ReplaceAll(text, maskOpen, "{"), maskClose, "}")
+}
+
+// prepare returns the text for the parser, with each line where it was.
+func prepare(data []byte) []byte {
+	if bytes.Contains(data, []byte("${")) {
+		data = variable.ReplaceAll(data, []byte("$$"+maskOpen+"${1}"+maskClose))
+	}
+	// The parser keeps every token of a leading {…}, in case it proves to be a key. After --- it cannot be one.
+	if bytes.HasPrefix(data, []byte("{")) {
+		data = append([]byte("--- "), data...)
+	}
+	return data
+}
 
 // expand replaces each ${NAME} in a value, once.
 func expand(text string) (string, error) {
@@ -58,7 +73,7 @@ func (d *decoder) document(data []byte, limit int64) *yaml.Node {
 	var docs []yaml.Node
 	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	if err == nil {
-		err = yaml.Load(variable.ReplaceAll(data, []byte("$$"+maskOpen+"${1}"+maskClose)), &docs, yaml.WithAllDocuments())
+		err = yaml.Load(prepare(data), &docs, yaml.WithAllDocuments())
 	}
 	if err != nil {
 		d.syntax(err, data)

@@ -202,7 +202,7 @@ func (r *envoyReader) descriptors(parent *EnvoyNode, list *value, path []string,
 		}
 		m := v.mapping()
 		n := &EnvoyNode{Pattern: m.required("key", "the key of a descriptor's entry")}
-		v.noun, v.label = "descriptor", n.Pattern
+		v.subject = &subject{"descriptor", n.Pattern}
 		text := m.optional("value").literal()
 		if text != "" {
 			n.Pattern += "_" + text

@@ -39,7 +39,10 @@ func (d *decoder) runs(top *mapping) {
 
 // routeReplay decodes a route's idempotency and runs, after its auth.
 func (d *decoder) routeReplay(r *Route, route *mapping) {
-	v := route.get("idempotency")
+	v, runs := route.get("idempotency"), route.get("runs")
+	if r.Runs = runs.boolean(false); !v.set() && !r.Runs {
+		return
+	}
 	m := v.mapping()
 	i := &Idempotency{
 		Required:     m.get("required").boolean(false),
@@ -52,8 +55,6 @@ func (d *decoder) routeReplay(r *Route, route *mapping) {
 		Rerun:        choice(m.get("on_unknown"), "refuse", "refuse", "rerun") == "rerun",
 	}
 	m.close()
-	runs := route.get("runs")
-	r.Runs = runs.boolean(false)
 	if v.set() {
 		r.Idempotency = i
 	}

@@ -83,7 +83,7 @@ type Random struct {
 func (d *decoder) limits(top *mapping) {
 	d.p.limits = map[string]*Limit{}
 	for i, v := range top.get("limits").entries() {
-		v.noun, v.label = "limit", v.key
+		v.subject = &subject{"limit", v.key}
 		l := &Limit{Name: v.name(), Index: i, Line: v.line}
 		l.decode(v.mapping())
 		d.p.Limits, d.p.limits[l.Name] = append(d.p.Limits, l), l
@@ -155,7 +155,7 @@ func (l *Limit) decode(m *mapping) {
 		l.decodeAlignment(s, zone)
 	}
 	l.numbers, l.Rule = l.decodeRule(s, s.need)
-	if l.Rule != nil {
+	if l.Rule != nil && tiers.set() {
 		l.tierNumbers = map[string]Numbers{}
 		l.Tiers = byTier(tiers, func(v *value) *meter.Rule {
 			t := v.mapping()
@@ -181,16 +181,20 @@ func (l *Limit) decodeAlignment(window *mapping, outer *value) {
 		} else if v.set() && l.align != meter.Calendar {
 			v.failf("is for a window with align: calendar")
 		}
-		l.zone = read(v, l.zone, parseZone)
+		l.zone = read(v, l.zone, v.d.zone)
 	}
 }
 
-func parseZone(text string) (*time.Location, error) {
+func (d *decoder) zone(text string) (*time.Location, error) {
+	if zone := d.zones[text]; zone != nil {
+		return zone, nil
+	}
 	if strings.EqualFold(text, "UTC") {
 		return time.UTC, nil
 	}
 	// Local would let the nodes of one fleet disagree about midnight.
 	if zone, err := time.LoadLocation(text); err == nil && zone != time.Local {
+		d.zones[text] = zone
 		return zone, nil
 	}
 	return nil, errors.New("must be UTC or an IANA zone in its own letter case, such as America/New_York")

@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"time"
 )
 
 // sections decode the file, in this order: each may refer to those before it.
@@ -86,6 +87,10 @@ type decoder struct {
 	asked map[Auth]bool
 	// wildcards holds the name of each wildcard in some route.
 	wildcards map[string]bool
+	// zones holds those read so far, since each is a file of some kilobytes.
+	zones map[string]*time.Location
+	// spare holds the lists of keys that closed mappings have done with.
+	spare [][]string
 
 	// known, if not nil, gathers the path of each key that a decoder asks for, as in /limits/*/bucket/rate.
 	known map[string]bool
@@ -95,7 +100,7 @@ type decoder struct {
 type form struct{ noun, keys, least string }
 
 func newDecoder(file string) *decoder {
-	return &decoder{p: &Policy{File: file}, form: form{"policy", "limits and routes", "routes"}}
+	return &decoder{p: &Policy{File: file}, zones: map[string]*time.Location{}, form: form{"policy", "limits and routes", "routes"}}
 }
 
 func (d *decoder) decode(data []byte) (*Policy, error) {
@@ -121,9 +126,12 @@ func (d *decoder) decode(data []byte) (*Policy, error) {
 	if err := d.err(); err != nil {
 		return nil, err
 	}
-	d.review()
-	sortByLine(d.p.Warnings)
 	d.p.compile()
+	d.review()
+	if err := d.err(); err != nil {
+		return nil, err
+	}
+	sortByLine(d.p.Warnings)
 	return d.p, nil
 }
 

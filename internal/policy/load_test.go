@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"reflect"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -66,11 +67,11 @@ func TestDefaults(t *testing.T) {
 		p.ClientIPHeader, "X-Forwarded-For",
 		p.Style, reply.Style{Dialect: reply.Standard, IETF: true, XRateLimit: true},
 		p.Timeouts, Timeouts{10 * time.Second, 30 * time.Second, 30 * time.Second, 2 * time.Minute, 5 * time.Second, 5 * time.Minute, 30 * time.Second},
-		p.Sizes, Sizes{10_000, 50_000, 64 << 10, 1 << 20, 32 << 20, 32 << 20, 1 << 30, 255, 200},
+		p.Sizes, Sizes{10_000, 50_000, 64 << 10, 1 << 20, 128 << 20, 32 << 20, 32 << 20, 1 << 30, 255, 200},
 		p.Admin == nil && p.TLS == nil && p.Upstream == nil && p.Capacity == nil && p.JWT == nil, true,
 		len(p.TrustedProxies)+len(p.Warnings), 0,
 		[]any{l.Unit, l.Rule.Size, l.Hold, l.OnMissing, l.MaxKeys}, []any{UnitRequests, int64(30), int64(1), MissingIP, 2_000_000},
-		*p.Routes[0], Route{Name: "/", Match: "/", Written: Written{Match: "/"}, Line: 2, Limits: []*Limit{l}},
+		*p.Routes[0], Route{Name: "/", Match: "/", Written: Written{Match: "/"}, Line: 2, Limits: []*Limit{l}, pattern: p.Routes[0].pattern},
 		p.Attribute("TIER").Index, AttrTier,
 		p.Limit("b") == nil && p.Attribute("b") == nil, true,
 	)
@@ -98,7 +99,7 @@ func TestEveryKeyReachesThePolicy(t *testing.T) {
 		p.DataDir, filepath.Join(filepath.Dir(self), "state"),
 		p.Namespace, "shop",
 		p.Timeouts, Timeouts{time.Second, 2 * time.Second, 3 * time.Second, 4 * time.Second, 6 * time.Second, 7 * time.Second, 8 * time.Second},
-		p.Sizes, Sizes{5, 500, 16 << 10, 2 << 20, 3_000_000, 4096, 2 << 30, 128, 20},
+		p.Sizes, Sizes{5, 500, 16 << 10, 2 << 20, 64 << 20, 3_000_000, 4096, 2 << 30, 128, 20},
 		[]any{p.Counters.URL, p.Counters.Timeout, p.Counters.Lease, p.Counters.RememberRefusals, p.Counters.CA, p.Counters.TLS.Key},
 		[]any{"rediss://cache.internal:6379", 50 * time.Millisecond, 5 * time.Second, false, self, self},
 		p.Records, "postgres://db.internal/weir",
@@ -249,20 +250,36 @@ func manyRoutes(n int) []byte {
 	return []byte(b.String())
 }
 
-func TestTenThousandRoutesLoadInProportion(t *testing.T) {
-	allocated := func(n int) float64 {
-		data := manyRoutes(n)
-		var before, after runtime.MemStats
-		runtime.ReadMemStats(&before)
-		p, err := Parse(data, "")
-		runtime.ReadMemStats(&after)
-		if err != nil || len(p.Routes) != n {
-			t.Fatalf("%d routes: %v", n, err)
-		}
-		return float64(after.TotalAlloc - before.TotalAlloc)
+// allocated is the bytes that it takes to load and check a policy of n routes.
+func allocated(t *testing.T, data []byte, n int) float64 {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	p, err := Parse(data, "")
+	if err != nil || len(p.Routes) != n {
+		t.Fatalf("%d routes: %v", n, err)
 	}
-	if ratio := allocated(10_000) / allocated(1000); ratio > 15 {
-		t.Errorf("ten times the routes allocate %.1f times the memory", ratio)
+	_ = p.CheckProxy() // for its cost
+	runtime.ReadMemStats(&after)
+	return float64(after.TotalAlloc - before.TotalAlloc)
+}
+
+func TestTenThousandRoutesLoadInProportion(t *testing.T) {
+	identical := func(n int) []byte { return []byte("routes:\n" + strings.Repeat("- {match: /a, limits: []}\n", n)) }
+	for name, text := range map[string]func(int) []byte{"different": manyRoutes, "identical": identical} {
+		if ratio := allocated(t, text(10_000), 10_000) / allocated(t, text(1000), 1000); ratio > 15 {
+			t.Errorf("ten times the %s routes allocate %.1f times the memory", name, ratio)
+		}
+	}
+}
+
+func TestJSONLoadsInTheMemoryOfYAML(t *testing.T) {
+	var tree any
+	if err := yaml.Load(manyRoutes(500), &tree); err != nil {
+		t.Fatal(err)
+	}
+	asJSON, _ := json.Marshal(tree)
+	if ratio := allocated(t, asJSON, 500) / allocated(t, manyRoutes(500), 500); ratio > 1.3 {
+		t.Errorf("JSON allocates %.1f times as much", ratio)
 	}
 }
 
@@ -287,6 +304,15 @@ func TestFileSizeIsCapped(t *testing.T) {
 	wantAll(t, load(1024), nil, load(1025) != nil, true)
 	t.Setenv(MaxSizeVariable, "lots")
 	wantAll(t, strings.HasPrefix(fmt.Sprint(load(100)), "WEIR_MAX_POLICY_SIZE: must be a size"), true)
+}
+
+func TestAnEmptyVariableCannotWidenARoute(t *testing.T) {
+	t.Setenv("HOOK", "")
+	for _, route := range []string{"match: /hooks/${HOOK}", "match: /hooks, query: {token: ${HOOK}}"} {
+		if _, err := Parse([]byte("routes: [{limits: [], final: true, "+route+"}]"), ""); !strings.Contains(fmt.Sprint(err), "${HOOK} is empty") {
+			t.Errorf("%s: %v", route, err)
+		}
+	}
 }
 
 func TestMissingFileIsTellable(t *testing.T) {
@@ -319,9 +345,9 @@ func FuzzParse(f *testing.F) {
 				}
 			}
 		}
-		for _, r := range p.Routes {
-			if covering := p.Covering(r); len(covering) == 0 || p.PlanOf(covering...) == nil {
-				t.Fatalf("route has no plan: %+v", r)
+		for r, plan := range p.Covers() {
+			if !slices.Contains(plan.Routes, r) && !plan.final {
+				t.Fatalf("route is not in its own plan: %+v", r)
 			}
 		}
 	})

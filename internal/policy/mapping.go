@@ -26,7 +26,11 @@ func (v *value) mapping() *mapping {
 	if v.set() && isNull(v.node) {
 		v.failf("has no value; give its keys, write {}, or remove it")
 	}
-	return &mapping{value: v, fields: v.pairs(), asked: make([]string, 0, 16)}
+	m := &mapping{value: v, fields: v.pairs()}
+	if n := len(v.d.spare) - 1; n >= 0 {
+		m.asked, v.d.spare = v.d.spare[n], v.d.spare[:n]
+	}
+	return m
 }
 
 // get returns a key's value, which may be absent.
@@ -74,6 +78,7 @@ func (m *mapping) close() {
 		m.d.failf(m.line, "%s%s is required (%s)", m.prefix(), w.key, w.hint)
 		m.spoil()
 	}
+	m.d.spare, m.asked = append(m.d.spare, m.asked[:0]), nil
 }
 
 // entries returns the values of a mapping whose keys are the user's own names, in file order.
@@ -94,14 +99,14 @@ func (v *value) pairs() []*value {
 		v.failf("must be a mapping, such as {key: value}")
 		return nil
 	}
-	return v.appendPairs(nil, v.node, map[string]bool{})
+	return v.appendPairs(make([]*value, 0, len(v.node.Content)/2), v.node, map[string]bool{})
 }
 
 func (v *value) appendPairs(pairs []*value, n *yaml.Node, taken map[string]bool) []*value {
 	var merges []*yaml.Node
 	lines := map[string]int{}
-	for pair := range slices.Chunk(n.Content, 2) {
-		key, node, line := resolve(pair[0]), resolve(pair[1]), pair[0].Line
+	for i := 0; i < len(n.Content); i += 2 {
+		key, node, line := resolve(n.Content[i]), resolve(n.Content[i+1]), n.Content[i].Line
 		name := unmask(key.Value)
 		switch first, twice := lines[name]; {
 		case key.Kind != yaml.ScalarNode:

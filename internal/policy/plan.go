@@ -47,8 +47,7 @@ type Plan struct {
 	Idempotency *Idempotency
 	Runs        bool
 
-	hits  []route.Hit
-	rules []route.Rule
+	hits []route.Hit
 	// final says that a route ended the matching, and ambiguous that the routes have no strictest reading.
 	final, ambiguous bool
 	// loophole says that only respellings matched, and that they ask for nothing.
@@ -92,9 +91,10 @@ func (pl *Plan) PathValue(name string, u *url.URL) (string, *reply.Refusal) {
 	return value, nil
 }
 
-// merge builds the plan for hits, which it keeps.
-func (p *Policy) merge(hits []route.Hit, preflight bool) *Plan {
-	pl := &Plan{hits: hits, rules: p.plans.rules, Preflight: preflight, Upstream: p.Upstream, UpstreamHost: p.UpstreamHost, Timeout: p.Timeouts.Upstream}
+// outline begins the plan for hits, which it keeps: the routes that apply, and where they send a request.
+func (p *Policy) outline(hits []route.Hit) *Plan {
+	pl := &Plan{hits: hits, Upstream: p.Upstream, UpstreamHost: p.UpstreamHost, Timeout: p.Timeouts.Upstream}
+	pl.Routes, pl.Exact = make([]*Route, 0, len(hits)), make([]bool, 0, len(hits))
 	for _, h := range hits {
 		if pl.final {
 			break
@@ -111,6 +111,13 @@ func (p *Policy) merge(hits []route.Hit, preflight bool) *Plan {
 			pl.Timeout = r.Timeout
 		}
 	}
+	return pl
+}
+
+// merge builds the whole plan for hits.
+func (p *Policy) merge(hits []route.Hit, preflight bool) *Plan {
+	pl := p.outline(hits)
+	pl.Preflight = preflight
 	pl.chooseName()
 	pl.choosePriority()
 	if !preflight {
@@ -146,7 +153,7 @@ func (pl *Plan) chooseName() {
 			pl.Name = r.Name
 			return
 		}
-		if n := pl.rules[r.Index].Pattern.Depth() + len(r.Query); n > best {
+		if n := r.pattern.Depth() + len(r.Query); n > best {
 			pl.Name, best = r.Name, n
 		}
 	}
@@ -178,11 +185,12 @@ func (pl *Plan) mergeDuties() {
 			pl.Idempotency = r.Idempotency
 		}
 	}
+	listed := map[string]bool{}
 	for _, r := range pl.Routes {
 		pl.Runs = pl.Runs || r.Runs
 		for _, scope := range r.Scopes {
-			if !slices.Contains(pl.Scopes, scope) {
-				pl.Scopes = append(pl.Scopes, scope)
+			if !listed[scope] {
+				pl.Scopes, listed[scope] = append(pl.Scopes, scope), true
 			}
 		}
 	}
@@ -190,22 +198,23 @@ func (pl *Plan) mergeDuties() {
 
 func (pl *Plan) mergeLimits() {
 	at := map[*Limit]int{}
-	// uncosted holds the limits that some route names without giving their cost.
-	uncosted := map[*Limit]bool{}
+	// uncosted says of each limit whether some route names it without giving its cost.
+	var uncosted []bool
 	for _, r := range pl.Routes {
 		for _, l := range r.Limits {
 			if pl.Preflight && (l.Unit != UnitRequests || len(l.Per) != 1 || l.Per[0].Index != AttrIP) {
 				continue
 			}
-			if _, ok := at[l]; !ok {
-				at[l] = len(pl.Limits)
-				pl.Limits = append(pl.Limits, PlanLimit{Limit: l, Route: r, Posture: l.OnFailure})
+			i, ok := at[l]
+			if !ok {
+				i, at[l] = len(pl.Limits), len(pl.Limits)
+				pl.Limits, uncosted = append(pl.Limits, PlanLimit{Limit: l, Route: r, Posture: l.OnFailure}), append(uncosted, false)
 			}
 			if r.FailClosed || pl.Auth == AuthKey {
-				pl.Limits[at[l]].Posture = Closed
+				pl.Limits[i].Posture = Closed
 			}
 			if _, ok := r.Costs[l.Unit]; !ok {
-				uncosted[l] = true
+				uncosted[i] = true
 			}
 		}
 	}
@@ -225,7 +234,7 @@ func (pl *Plan) mergeLimits() {
 			c.routes, c.settled = pl.deciders(func(r *Route) bool { _, ok := r.Costs[l.Limit.Unit]; return ok })
 			byUnit[l.Limit.Unit] = c
 		}
-		if !l.chooseCost(c.routes, uncosted[l.Limit] && !c.settled) {
+		if !l.chooseCost(c.routes, uncosted[i] && !c.settled) {
 			pl.ambiguous = true
 		}
 	}
@@ -301,10 +310,10 @@ func (pl *Plan) listAttributes(p *Policy) {
 }
 
 func (pl *Plan) findWildcard(name string) {
-	routes, _ := pl.deciders(func(r *Route) bool { return slices.Contains(pl.rules[r.Index].Pattern.Wildcards(), name) })
+	routes, _ := pl.deciders(func(r *Route) bool { return slices.Contains(r.pattern.Wildcards(), name) })
 	patterns := make([]*route.Pattern, len(routes))
 	for i, r := range routes {
-		patterns[i] = &pl.rules[r.Index].Pattern
+		patterns[i] = &r.pattern
 	}
 	if pl.wildcards == nil {
 		pl.wildcards = map[string][]*route.Pattern{}

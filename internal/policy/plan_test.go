@@ -109,6 +109,7 @@ routes:
 		"GET /v1/login":           "ip all http://127.0.0.1:2",
 
 		"POST /v1/a X-HTTP-Method-Override:delete": "tokens ip all http://127.0.0.1:2",
+		"POST /v1/a?_method=DELETE":                "tokens ip all http://127.0.0.1:2",
 		"POST /health X-HTTP-Method-Override:GET":  "all",
 	})
 }

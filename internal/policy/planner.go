@@ -16,13 +16,14 @@ import (
 const (
 	// planWays is how many slots of the cache one plan may sit in.
 	planWays = 4
-	// maxCachedHits keeps a request that matches very many routes from leaving a large plan behind.
-	maxCachedHits = 64
+	// smallPlan is the most routes and limits that a plan can have and always be cached.
+	smallPlan = 128
+	// mostCached bounds those of all larger plans together, since callers choose which routes they match at once.
+	mostCached = 2 << 20
 )
 
 // A planner matches requests, and remembers the plans that they led to.
 type planner struct {
-	rules []route.Rule
 	index *route.Index
 	// only is the plan of every ordinary request, in a policy whose routes all match everything.
 	only *Plan
@@ -32,23 +33,19 @@ type planner struct {
 	proxyHeaders []string
 	// cache has a fixed size. When a plan's slots are all taken it replaces one, which is merged again when next needed.
 	cache []atomic.Pointer[Plan]
+	// cached sums the weights of the plans in it.
+	cached atomic.Int64
 }
 
-// compile readies a policy for Match. Its patterns must be valid.
+// compile readies a policy for Match.
 func (p *Policy) compile() {
-	pl := &planner{
-		rules: make([]route.Rule, len(p.Routes)),
-		cache: make([]atomic.Pointer[Plan], 1<<bits.Len(uint(1000+4*len(p.Routes)))),
-	}
+	pl := &planner{cache: make([]atomic.Pointer[Plan], 1<<bits.Len(uint(1000+4*len(p.Routes))))}
+	rules := make([]route.Rule, len(p.Routes))
 	for i, r := range p.Routes {
-		pattern, err := route.Parse(r.Match)
-		if err != nil {
-			panic(err)
-		}
-		pl.rules[i] = route.Rule{Pattern: pattern, Query: r.Query}
-		pl.overridable = pl.overridable || pattern.Method != "" && pattern.Method != http.MethodPost
+		rules[i] = route.Rule{Pattern: r.pattern, Query: r.Query}
+		pl.overridable = pl.overridable || r.pattern.Method != "" && r.pattern.Method != http.MethodPost
 	}
-	pl.index = route.NewIndex(pl.rules)
+	pl.index = route.NewIndex(rules)
 	_, pl.listenPort = route.SplitHost(p.Listen)
 	for _, a := range p.Attributes {
 		if a.Source == FromHeader && !a.TrustClient {
@@ -101,7 +98,7 @@ func (pl *planner) match(hits []route.Hit, r *http.Request) (_ []route.Hit, pref
 		}
 	case http.MethodPost:
 		if pl.overridable {
-			q.Overrides = methodOverrides(r.Header)
+			q.Overrides = methodOverrides(r)
 		}
 	case "":
 		q.Method = http.MethodGet
@@ -141,9 +138,14 @@ func (pl *planner) arrivedOn(r *http.Request, port string) bool {
 var MethodOverrideHeaders = []string{"X-Http-Method-Override", "X-Http-Method", "X-Method-Override"}
 
 // methodOverrides lists the methods that frameworks would take a POST for.
-func methodOverrides(h http.Header) (methods []string) {
+func methodOverrides(r *http.Request) (methods []string) {
+	route.Params(r.URL.RawQuery, func(p route.Param) {
+		if p.Name() == "_method" { // Symfony, Laravel, Spring and Express
+			methods = append(methods, route.Trim(p.Value()))
+		}
+	})
 	for _, name := range MethodOverrideHeaders {
-		for _, line := range h[name] {
+		for _, line := range r.Header[name] {
 			for method := range strings.SplitSeq(line, ",") {
 				methods = append(methods, strings.TrimSpace(method))
 			}
@@ -171,10 +173,18 @@ func (p *Policy) plan(hits []route.Hit, preflight bool) *Plan {
 		}
 	}
 	plan := p.merge(append(make([]route.Hit, 0, len(hits)), hits...), preflight)
-	if len(hits) <= maxCachedHits {
-		slot.Store(plan)
+	if weight := plan.weight(); weight == 0 || p.plans.cached.Load()+weight <= mostCached {
+		p.plans.cached.Add(weight - slot.Swap(plan).weight())
 	}
 	return plan
+}
+
+// weight is 0 for a small plan, or for none.
+func (pl *Plan) weight() int64 {
+	if pl == nil || len(pl.hits)+len(pl.Limits) <= smallPlan {
+		return 0
+	}
+	return int64(len(pl.hits) + len(pl.Limits))
 }
 
 // A Reason says why a route that a request matches does or does not apply.

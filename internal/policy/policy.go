@@ -114,6 +114,7 @@ type Sizes struct {
 	Connections     int64
 	Headers         int64
 	AttributeBody   int64
+	AttributeBodies int64
 	KeyedBody       int64
 	StoredReply     int64
 	StoredPerTenant int64

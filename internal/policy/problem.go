@@ -21,6 +21,9 @@ type Problem struct {
 	// Line is 0 for a problem of the whole file.
 	Line    int    `json:"line,omitempty"`
 	Message string `json:"message"`
+	// Unrouted marks a warning that no route does something which a Go program can
+	// do without one: pay a limit, or report a cost.
+	Unrouted bool `json:"-"`
 }
 
 func (p Problem) String() string {
@@ -56,7 +59,7 @@ func (e *Error) add(file string, line int, message string) {
 		e.More++
 		return
 	}
-	e.Problems = append(e.Problems, Problem{file, line, message})
+	e.Problems = append(e.Problems, Problem{File: file, Line: line, Message: message})
 }
 
 func (e *Error) orNil() error {

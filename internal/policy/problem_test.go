@@ -129,6 +129,10 @@ var faults = []struct{ text, want string }{
 	{"routes: [{match: login, limits: []}]", `1: route "login": match: the path is missing`},
 	{"routes:\n- {name: n, match: /a, limits: []}\n- {name: n, match: /b, limits: []}", `3: route "n": name: is already used on line 2`},
 	{"limits: {login: {random: {refuse: 1}, on_failure: open}}\nroutes:\n- match: POST /login\n  limits:\n  - logn", `5: route "POST /login": limits: there is no limit "logn"; did you mean "login"?`},
+	{"routes:\n- {match: /v1/, final: true, limits: []}\n- {match: POST /v1/admin, auth: key, limits: []}", `3: route "POST /v1/admin": the final route on line 2 takes its requests first, so its auth`},
+	{"routes:\n- {match: /v1/, final: true, auth: key, limits: []}\n- {match: /v1/admin, scopes: [root], limits: []}", `3: route "/v1/admin": the final route on line 2 takes its requests first, so its auth`},
+	{"routes: [{match: " + strings.Repeat("/a", 129) + ", limits: []}]", `1: route "` + strings.Repeat("/a", 50) + `": match: the path has more than 128 segments`},
+	{"sizes: {attribute_bodies: 1MB}\n" + anyRoute, `1: sizes.attribute_bodies: must be at least attribute_body`},
 	{withRoute("on_failure: open"), `2: route "/": on_failure: must be closed`},
 	{withRoute("auth: "), `2: route "/": auth: has no value`},
 	{withRoute("auth: jwt"), `2: route "/": auth: jwt needs a jwt section`},
@@ -207,7 +211,7 @@ func TestWarnings(t *testing.T) {
 		fine + ", tiers: {free: {burst: 9}}}":    `1: route "/": its cost of 10 is more than limit "a" ever holds (9), so calls in tier free get cost_too_large`,
 		fine + ", local_share: 0.5}":             `3: limit "a": local_share: has no effect without on_failure: local`,
 		"client_ip_header: X-A\n" + anyRoute:     "1: client_ip_header: has no effect without trusted_proxies",
-		"trusted_proxies: ['::/0']\n" + anyRoute: "1: trusted_proxies: ::/0 trusts every caller to say who it is",
+		"trusted_proxies: ['::/0']\n" + anyRoute: "1: trusted_proxies: ::/0 lets whoever can connect say who the caller is",
 		"upstream_ca: absent.pem\n" + anyRoute:   "1: upstream_ca: no such file or directory",
 
 		withShape("unit: time, bucket: {rate: 10ms/s}"): "",
@@ -216,10 +220,16 @@ func TestWarnings(t *testing.T) {
 		withShape("unit: tokens, bucket: {rate: 1/s}"):                              `2: limit "a": no route has a cost in tokens, so each call pays 1 unless it reports its own; add a cost or a hold`,
 		"limits: {a: {random: {refuse: 1}, on_failure: open}}\n" + anyRoute:         `1: limit "a": no route names it, so no request pays it`,
 		"routes:\n- {match: /, final: true, limits: []}\n- {match: /a, limits: []}": `3: route "/a": the final route on line 2 takes its requests first`,
+
+		"routes:\n- {match: /a/, final: true, auth: key, limits: []}\n- {match: GET /a/b, auth: key, limits: []}": `3: route "GET /a/b": the final route on line 2 takes its requests first`,
+		"routes:\n- {match: GET /a/, final: true, limits: []}\n- {match: /a/b, auth: key, limits: []}":            "",
 	} {
 		got := ""
 		for _, w := range loadText(t, text).Warnings {
 			got += strings.TrimPrefix(w.String(), "weir.yaml:")
+			if w.Unrouted != strings.Contains(w.Message, ": no route ") {
+				t.Errorf("%s has Unrouted %v", w, w.Unrouted)
+			}
 		}
 		if got != want {
 			t.Errorf("%s\n got: %s\nwant: %s", text, got, want)

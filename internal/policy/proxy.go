@@ -1,9 +1,6 @@
 package policy
 
-import (
-	"fmt"
-	"slices"
-)
+import "fmt"
 
 // CheckProxy reports what keeps the policy from running as a reverse proxy,
 // though it would do for middleware. Its error is an *Error.
@@ -14,11 +11,11 @@ func (p *Policy) CheckProxy() error {
 			faults.add(p.File, a.Line, fmt.Sprintf("attribute %q: only a Go program that embeds Weir can supply app: true; give it another source", a.Name))
 		}
 	}
-	proxies := p.Proxies()
-	hasUpstream := func(r *Route) bool { return r.Upstream != nil }
-	for _, r := range p.Routes {
-		if proxies && p.Upstream == nil && r.Upstream == nil && !slices.ContainsFunc(p.Covering(r), hasUpstream) {
-			faults.add(p.File, r.Line, fmt.Sprintf("route %.100q: upstream is required (such as http://127.0.0.1:3000), here or at the top of the file", r.Name))
+	if p.Proxies() && p.Upstream == nil {
+		for r, plan := range p.covers(p.outline) {
+			if r.Upstream == nil && plan.Upstream == nil {
+				faults.add(p.File, r.Line, fmt.Sprintf("route %.100q: upstream is required (such as http://127.0.0.1:3000), here or at the top of the file", r.Name))
+			}
 		}
 	}
 	return faults.orNil()

@@ -25,7 +25,9 @@ var gap = regexp.MustCompile(` *([A-Za-z]+) *`)
 
 // ParseDuration reads a length of time such as 250ms, 1.5s, 1h30m or 7d.
 func ParseDuration(text string) (time.Duration, error) {
-	text = gap.ReplaceAllString(strings.TrimSpace(text), "$1")
+	if text = strings.TrimSpace(text); strings.Contains(text, " ") {
+		text = gap.ReplaceAllString(text, "$1")
+	}
 	lower := strings.ToLower(text)
 	if strings.Count(text, "M") > strings.Count(lower, "ms") {
 		return 0, errors.New("a capital M could mean minutes or months; write m for minutes")

@@ -108,6 +108,21 @@ func TestFormattedRatesReadBackTheSame(t *testing.T) {
 	})
 }
 
+func FuzzRate(f *testing.F) {
+	f.Add("1_000/1h30m", false)
+	f.Add("1000ms/second", true)
+	f.Fuzz(func(t *testing.T, text string, timed bool) {
+		l := &Limit{Unit: map[bool]string{false: UnitRequests, true: UnitTime}[timed], Shape: meter.Bucket, numbers: Numbers{Rate: text}}
+		rule, err := l.NewRule("", Numbers{})
+		if err != nil {
+			return
+		}
+		if again, err := l.NewRule("", Numbers{Rate: l.FormatRate(rule.Count, rule.Per)}); err != nil || again.Count != rule.Count || again.Per != rule.Per {
+			t.Fatalf("%q is %+v, which reads back as %+v, %v", text, rule, again, err)
+		}
+	})
+}
+
 func FuzzDuration(f *testing.F) {
 	f.Add("1d2h3m4.5s")
 	f.Fuzz(func(t *testing.T, text string) {

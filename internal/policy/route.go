@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -45,6 +46,8 @@ type Route struct {
 	Scopes      []string
 	Idempotency *Idempotency
 	Runs        bool
+
+	pattern route.Pattern
 }
 
 // Written is a route's pattern and query as the file has them, with each ${NAME} left in place.
@@ -96,7 +99,7 @@ func (d *decoder) routes(top *mapping) {
 		r.Match, r.Name = match.text(""), name.text("")
 		for _, label := range []*value{match, name} {
 			if label.set() && !label.failed {
-				v.noun, v.label = "route", label.written()
+				v.subject = &subject{"route", label.written()}
 			}
 		}
 		if first, twice := names[r.Name]; twice && name.set() {
@@ -116,14 +119,25 @@ func (d *decoder) pattern(r *Route, match *value) {
 		return
 	}
 	r.Written.Match = strings.TrimSpace(match.written())
-	pattern, err := route.Parse(r.Match)
-	if err != nil && r.Written.Match != r.Match {
+	match.needVariables()
+	var err error
+	if r.pattern, err = route.Parse(r.Match); err != nil && r.Written.Match != r.Match {
 		match.failf("with its variables filled in, it is not a pattern: [METHOD ][host]/path")
 	} else if err != nil {
 		match.failf("%.300v", err)
 	}
-	for _, name := range pattern.Wildcards() {
+	for _, name := range r.pattern.Wildcards() {
 		d.wildcards[name] = true
+	}
+}
+
+// needVariables refuses an empty variable in what a route matches. It would turn
+// /hooks/${SECRET} into a subtree that anyone can reach.
+func (v *value) needVariables() {
+	for _, ref := range reference.FindAllString(v.written(), -1) {
+		if content, err := expand(ref); err == nil && strings.TrimSpace(content) == "" {
+			v.failf("%s is empty, so the route would match other requests", ref)
+		}
 	}
 }
 
@@ -134,6 +148,7 @@ func (d *decoder) route(r *Route, m *mapping, units map[string]bool) {
 		}
 		r.Query[v.key], _ = v.scalar()
 		r.Written.Query[v.key] = v.written()
+		v.needVariables()
 	}
 	r.Final = m.get("final").boolean(false)
 	r.Limits = m.need("limits", "the names of the limits that it pays, or [] for none").limits()
@@ -168,9 +183,9 @@ func (d *decoder) route(r *Route, m *mapping, units map[string]bool) {
 
 // limits reads a list of declared limits, and returns each once.
 func (v *value) limits() []*Limit {
-	var limits []*Limit
-	named := map[*Limit]bool{}
-	for _, item := range v.list() {
+	items := v.list()
+	limits, named := slices.Grow([]*Limit(nil), len(items)), make(map[*Limit]bool, len(items))
+	for _, item := range items {
 		name := item.text("")
 		if l := v.d.p.Limit(name); l != nil && !named[l] {
 			limits, named[l] = append(limits, l), true

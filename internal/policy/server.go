@@ -86,6 +86,10 @@ func (d *decoder) sizes(top *mapping) {
 		IdempotencyKey:  read(m.get("idempotency_key"), 255, parseSize),
 		JSONDepth:       m.get("json_depth").integer(200, 1, 10_000),
 	}
+	s, bodies := &d.p.Sizes, m.get("attribute_bodies")
+	if s.AttributeBodies = read(bodies, 128*s.AttributeBody, parseSize); s.AttributeBodies < s.AttributeBody {
+		bodies.failf("must be at least attribute_body")
+	}
 }
 
 // ParseListen checks an address to listen on. Its error does not quote it.

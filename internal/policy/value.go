@@ -23,24 +23,27 @@ type value struct {
 	parent *value
 	key    string
 	line   int
+	// subject, if set, stands for the whole path in messages.
+	subject *subject
 	// wildcard marks a list's item, or an entry under a name of the user's choosing.
 	wildcard bool
-	// noun and label, if set, stand for the whole path in messages, as in: limit "login".
-	noun, label string
 	// failed is set once a fault is reported at or under the value.
 	failed bool
 }
+
+// A subject is what a message is about, as in: limit "login".
+type subject struct{ noun, label string }
 
 func (v *value) set() bool { return v.node != nil }
 
 // prefix opens a message about the value, as in: limit "login": bucket.rate:
 func (v *value) prefix() string {
 	var keys []string
-	subject := ""
-	for at := v; at != nil && subject == ""; at = at.parent {
+	about := ""
+	for at := v; at != nil && about == ""; at = at.parent {
 		switch {
-		case at.noun != "":
-			subject = fmt.Sprintf("%s %.100q: ", at.noun, at.label)
+		case at.subject != nil:
+			about = fmt.Sprintf("%s %.100q: ", at.subject.noun, at.subject.label)
 		case isName(at.key):
 			keys = append(keys, at.key)
 		case at.key != "":
@@ -48,10 +51,10 @@ func (v *value) prefix() string {
 		}
 	}
 	if len(keys) == 0 {
-		return subject
+		return about
 	}
 	slices.Reverse(keys)
-	return subject + strings.Join(keys, ".") + ": "
+	return about + strings.Join(keys, ".") + ": "
 }
 
 // schemaPath names the kind of place, as in /limits/*/bucket.

@@ -1,14 +1,19 @@
 package policy
 
 import (
-	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/weir/weir/internal/meter"
 )
 
 func (d *decoder) warnf(line int, format string, args ...any) {
-	d.p.Warnings = append(d.p.Warnings, Problem{d.p.File, line, fmt.Sprintf(format, args...)})
+	d.p.Warnings = append(d.p.Warnings, Problem{File: d.p.File, Line: line, Message: fmt.Sprintf(format, args...)})
+}
+
+func (d *decoder) warnUnrouted(l *Limit, message string) {
+	d.warnf(l.Line, "limit %q: %s", l.Name, message)
+	d.p.Warnings[len(d.p.Warnings)-1].Unrouted = true
 }
 
 // review warns of what a valid policy says in vain: limits that nothing pays,
@@ -20,7 +25,6 @@ func (d *decoder) review() {
 	for i, l := range p.Limits {
 		rooms[i] = l.leastRoom()
 	}
-	finals := map[string]*Route{}
 	for _, r := range p.Routes {
 		for unit := range r.Costs {
 			costed[unit] = true
@@ -31,24 +35,55 @@ func (d *decoder) review() {
 				d.warnf(r.Line, "route %.100q: its cost of %d is more than limit %q %s", r.Name, cost, l.Name, rooms[l.Index])
 			}
 		}
-		if earlier := cmp.Or(finals["/"], finals[r.Match]); earlier != nil {
-			d.warnf(r.Line, "route %.100q: the final route on line %d takes its requests first", r.Name, earlier.Line)
-		} else if r.Final && len(r.Query) == 0 {
-			finals[r.Match] = r
-		}
 	}
+	d.reviewFinals()
 	for i, l := range p.Limits {
 		switch {
 		case l.Line == 0: // Weir's own
 		case !paid[i] && p.Decide != nil: // those who ask for a decision can name it
 		case !paid[i]:
-			d.warnf(l.Line, "limit %q: no route names it, so no request pays it", l.Name)
+			d.warnUnrouted(l, "no route names it, so no request pays it")
 		case l.Unit != UnitTime && l.Hold > rooms[i].size: // a hold of time shrinks to fit
 			d.warnf(l.Line, "limit %q: its hold of %d is more than it %s", l.Name, l.Hold, rooms[i])
 		case !costed[l.Unit] && l.Hold == 1: // with no estimate either, the unit may be a slip for requests or time
-			d.warnf(l.Line, "limit %q: no route has a cost in %s, so each call pays 1 unless it reports its own; add a cost or a hold", l.Name, l.Unit)
+			d.warnUnrouted(l, "no route has a cost in "+l.Unit+", so each call pays 1 unless it reports its own; add a cost or a hold")
 		}
 	}
+}
+
+// reviewFinals finds the routes whose requests a final one takes first. If that
+// leaves them without a credential or a scope that they ask for, it is a fault.
+func (d *decoder) reviewFinals() {
+	if !slices.ContainsFunc(d.p.Routes, func(r *Route) bool { return r.Final }) {
+		return
+	}
+	for r, plan := range d.p.covers(d.p.outline) {
+		last := plan.Routes[len(plan.Routes)-1]
+		if last.Index >= r.Index {
+			continue
+		}
+		taken := fmt.Sprintf("route %.100q: the final route on line %d takes its requests first", r.Name, last.Line)
+		if !guardsAsWell(plan.Routes, r) {
+			d.failf(r.Line, "%s, so its auth and scopes would guard nothing; move it above that route", taken)
+		} else {
+			d.warnf(r.Line, "%s", taken)
+		}
+	}
+}
+
+// guardsAsWell reports whether routes ask for a credential if r does, and for each of its scopes.
+func guardsAsWell(routes []*Route, r *Route) bool {
+	lacking, anonymous := map[string]bool{}, r.Auth != ""
+	for _, scope := range r.Scopes {
+		lacking[scope] = true
+	}
+	for i := 0; i < len(routes) && (anonymous || len(lacking) > 0); i++ {
+		anonymous = anonymous && routes[i].Auth == ""
+		for _, scope := range routes[i].Scopes {
+			delete(lacking, scope)
+		}
+	}
+	return !anonymous && len(lacking) == 0
 }
 
 // A room is the most that one call can be charged under some tier's rule.

@@ -45,6 +45,9 @@ const (
 	endAsterisk                // OPTIONS *
 )
 
+// maxSegments bounds the depth of a pattern, and so of a walk.
+const maxSegments = 128
+
 // Parse reads a pattern as http.ServeMux spells them, or "OPTIONS *". It rejects
 // one that no request could match.
 func Parse(match string) (Pattern, error) {
@@ -72,6 +75,8 @@ func Parse(match string) (Pattern, error) {
 		return p, errors.New("leave out the scheme: write host/path")
 	case strings.ContainsAny(path, "?#"):
 		return p, errors.New("a pattern has no query or fragment: put conditions under query")
+	case strings.Count(path, "/") >= maxSegments:
+		return p, fmt.Errorf("the path has more than %d segments: end it sooner, with a slash for the subtree", maxSegments)
 	}
 	if err := p.parseHost(host); err != nil {
 		return p, err

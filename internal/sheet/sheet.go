@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"regexp"
 	"strings"
 	"text/tabwriter"
 	"unicode"
@@ -38,9 +37,7 @@ func (s *Sheet) Row(cells ...string) {
 	s.text.WriteString("  " + strings.Join(cells, "\t") + "\n")
 }
 
-var padding = regexp.MustCompile(` +\n`)
-
-// Print writes it all to w.
+// Print writes what has gathered to w, and empties the sheet.
 func (s *Sheet) Print(w io.Writer) error {
 	var aligned bytes.Buffer
 	table := tabwriter.NewWriter(&aligned, 0, 0, 3, ' ', 0)
@@ -48,6 +45,10 @@ func (s *Sheet) Print(w io.Writer) error {
 	if err := cmp.Or(errWrite, table.Flush()); err != nil {
 		return err
 	}
-	_, err := w.Write(padding.ReplaceAll(aligned.Bytes(), []byte("\n")))
+	for line := range bytes.Lines(aligned.Bytes()) {
+		s.text.Write(bytes.TrimRight(line, " \n"))
+		s.text.WriteByte('\n')
+	}
+	_, err := s.text.WriteTo(w)
 	return err
 }

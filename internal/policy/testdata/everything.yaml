@@ -28,6 +28,7 @@ sizes:
   connections: 500
   headers: 16KiB
   attribute_body: 2MiB
+  attribute_bodies: 64MiB
   keyed_body: 3MB
   stored_reply: 4096
   stored_per_tenant: 2GiB
