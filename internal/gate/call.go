@@ -44,6 +44,7 @@ type perCall struct {
 
 // run takes the call through every step. The refusal that it returns is not yet written.
 func (c *call) run(w http.ResponseWriter) *reply.Refusal {
+	defer c.caller.Release()
 	if taken, refusal := c.serveRunURL(w); taken {
 		return refusal
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/internal/counter"
 	"github.com/weir/weir/internal/engine"
+	"github.com/weir/weir/internal/identity"
 	"github.com/weir/weir/internal/monitor"
 	"github.com/weir/weir/internal/policy"
 	"github.com/weir/weir/internal/proxy"
@@ -65,7 +66,8 @@ type Gate struct {
 // New returns a gate for p. Close it when done.
 func New(p *policy.Policy, o Options) (*Gate, error) {
 	g := &Gate{options: o, log: cmp.Or(o.Logger, slog.Default()), watched: o.Monitor != nil || o.Report != nil}
-	g.calls.New = func() any { return &call{gate: g} }
+	bodies := identity.NewBudget()
+	g.calls.New = func() any { return &call{gate: g, caller: identity.Caller{Budget: bodies}} }
 	var detach func()
 	g.close = sync.OnceValue(func() error {
 		if detach != nil {

@@ -42,7 +42,7 @@ func ClientIP(p *policy.Policy, r *http.Request) (ip string, trusted bool) {
 		// The peer of a Unix socket is on this machine.
 		addr = loopback
 	}
-	if trusted = trusts(p, addr); trusted {
+	if trusted = trusts(p, addr, 0); trusted {
 		addr, text = forwardedFor(p, r.Header[p.ClientIPHeader], addr, text)
 	}
 	if text == "" {
@@ -51,9 +51,10 @@ func ClientIP(p *policy.Policy, r *http.Request) (ip string, trusted bool) {
 	return text, trusted
 }
 
-func trusts(p *policy.Policy, addr netip.Addr) bool {
+// trusts reports whether addr is in a trusted network with a prefix of at least so many bits.
+func trusts(p *policy.Policy, addr netip.Addr, bits int) bool {
 	for i := range p.TrustedProxies {
-		if p.TrustedProxies[i].Contains(addr) {
+		if network := &p.TrustedProxies[i]; network.Contains(addr) && network.Bits() >= bits {
 			return true
 		}
 	}
@@ -75,7 +76,8 @@ func forwardedFor(p *policy.Policy, lines []string, addr netip.Addr, text string
 			if !next.IsValid() {
 				return addr, text
 			}
-			if addr, text = next, nextText; !trusts(p, addr) {
+			// A /0 can only mean "whatever connects". Applied here, it would lead to what the caller wrote.
+			if addr, text = next, nextText; !trusts(p, addr, 1) {
 				return addr, text
 			}
 		}

@@ -17,8 +17,10 @@ import (
 	"github.com/weir/weir/internal/route"
 )
 
-// bodyRoom is the most that a Content-Length alone can make Weir allocate.
-const bodyRoom = 16 << 10
+// firstRoom is the most that a Content-Length alone can make Weir allocate.
+const firstRoom = 4 << 10
+
+var errNoRoom = errors.New("the budget is spent")
 
 // A body is a request's, read once for all its attributes.
 type body struct {
@@ -26,54 +28,86 @@ type body struct {
 	text, packed        []byte
 	mediaType, boundary string
 	refusal             *reply.Refusal
+	// parsing is the budget in which it has a core, if any.
+	parsing *Budget
 }
 
 // rewound gives the bytes that were read, and then whatever was not.
 type rewound struct {
-	io.Reader
-	io.Closer
+	io.ReadCloser
+	read []byte
+	// err is repeated after them, since a body need report it only once.
+	err error
+	// share is nil for a small body. It is apart, so that whoever else releases it does not keep the bytes.
+	share *share
 }
 
-// failed repeats an error, which a body need report only once.
-type failed struct{ err error }
+func (r *rewound) Read(p []byte) (int, error) {
+	if len(r.read) == 0 && r.err != nil {
+		return 0, r.err
+	} else if len(r.read) == 0 {
+		return r.ReadCloser.Read(p)
+	}
+	n := copy(p, r.read)
+	if r.read = r.read[n:]; len(r.read) == 0 {
+		r.read = nil
+		r.share.release()
+	}
+	return n, nil
+}
 
-func (f failed) Read([]byte) (int, error) { return 0, f.err }
-
-func readBody(r *http.Request, limit int64) *body {
+func (c *Caller) readBody(r *http.Request, sizes *policy.Sizes) *body {
 	b := new(body)
-	if r.Body != nil && r.Body != http.NoBody {
-		b.refusal = b.read(r, limit)
+	if r.Body == nil || r.Body == http.NoBody {
+		return b
+	}
+	if b.text, b.refusal = c.receive(r, sizes); b.refusal == nil && len(b.text) > 0 {
+		b.refusal = b.decode(r, sizes.AttributeBody, c.Budget)
 	}
 	return b
 }
 
-func (b *body) read(r *http.Request, limit int64) *reply.Refusal {
+// receive reads the body as it was sent, and puts it back.
+func (c *Caller) receive(r *http.Request, sizes *policy.Sizes) ([]byte, *reply.Refusal) {
+	limit := sizes.AttributeBody
 	if r.ContentLength > limit {
-		return tooLarge(limit)
+		return nil, tooLarge(limit)
 	}
-	sent, err := readAtMost(r.Body, r.ContentLength, limit)
-	var rest io.Reader = r.Body
-	if err != nil {
-		rest = failed{err}
+	sent, err := readAtMost(r.Body, r.ContentLength, limit, func(n int64) bool {
+		if n <= smallBody+1 || c.Budget == nil {
+			return true
+		}
+		if c.share == nil {
+			c.share = &share{budget: c.Budget, ip: c.Values[policy.AttrIP]}
+		}
+		return c.share.grow(n-smallBody, sizes)
+	})
+	back := &rewound{ReadCloser: r.Body, read: sent, share: c.share}
+	if r.Body = back; errors.Is(err, errNoRoom) {
+		return nil, &reply.Refusal{Code: reply.Overloaded, Detail: "Too many large request bodies are arriving at once."}
 	}
-	r.Body = rewound{io.MultiReader(bytes.NewReader(sent), rest), r.Body}
+	back.err = err
 	if capped, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return tooLarge(capped.Limit)
+		return nil, tooLarge(capped.Limit)
+	} else if err != nil {
+		return nil, reply.Invalid("The request's body did not arrive whole.")
+	} else if int64(len(sent)) > limit {
+		return nil, tooLarge(limit)
 	}
-	switch {
-	case err != nil:
-		return reply.Invalid("The request's body did not arrive whole.")
-	case int64(len(sent)) > limit:
-		return tooLarge(limit)
-	case len(sent) == 0:
-		return nil
-	}
+	return sent, nil
+}
 
-	b.text = sent
+func (b *body) decode(r *http.Request, limit int64, budget *Budget) *reply.Refusal {
 	name, err := coding.Of(r.Header["Content-Encoding"])
+	if budget != nil && (name != "" || len(b.text) > smallBody) {
+		if !budget.beginParsing(r.Context()) {
+			return &reply.Refusal{Code: reply.Overloaded, Detail: "The request ended before its body could be read."}
+		}
+		b.parsing = budget
+	}
 	if err == nil && name != "" {
-		b.packed = sent
-		b.text, err = unpack(name, sent, limit)
+		b.packed = b.text
+		b.text, err = unpack(name, b.packed, limit)
 	}
 	switch {
 	case err != nil:
@@ -90,15 +124,41 @@ func (b *body) read(r *http.Request, limit int64) *reply.Refusal {
 	return nil
 }
 
+// close ends the search of b, which may be nil.
+func (b *body) close() {
+	if b != nil && b.parsing != nil {
+		b.parsing.endParsing()
+	}
+}
+
 func tooLarge(limit int64) *reply.Refusal {
 	return reply.TooLarge(fmt.Sprintf("The request's body is over the %d bytes that this route accepts.", limit))
 }
 
-// readAtMost reads to the end, or to one byte past the limit.
-func readAtMost(r io.Reader, expected, limit int64) ([]byte, error) {
-	buf := bytes.NewBuffer(make([]byte, 0, min(max(expected, 0), bodyRoom)+bytes.MinRead))
-	_, err := buf.ReadFrom(io.LimitReader(r, limit+1))
-	return buf.Bytes(), err
+// readAtMost reads to the end, or to one byte past the limit. It asks room before each larger buffer.
+func readAtMost(r io.Reader, expected, limit int64, room func(size int64) bool) ([]byte, error) {
+	var buf []byte
+	for {
+		if have := int64(len(buf)); have > limit {
+			return buf, nil
+		} else if len(buf) == cap(buf) {
+			size := max(2*have-1, firstRoom+1) // a power of two, and a spare byte to find the end with
+			if expected >= max(have, 1) {
+				size = min(size, expected+1)
+			}
+			size = min(size, limit+1)
+			if !room(size) {
+				return buf, errNoRoom
+			}
+			buf = append(make([]byte, 0, size), buf...)
+		}
+		n, err := r.Read(buf[len(buf):cap(buf)])
+		if buf = buf[:len(buf)+n]; err == io.EOF {
+			return buf, nil
+		} else if err != nil {
+			return buf, err
+		}
+	}
 }
 
 func unpack(name string, packed []byte, limit int64) ([]byte, error) {
@@ -107,7 +167,7 @@ func unpack(name string, packed []byte, limit int64) ([]byte, error) {
 		return nil, err
 	}
 	defer r.Close()
-	return readAtMost(r, int64(len(packed)), limit)
+	return io.ReadAll(io.LimitReader(r, limit+1))
 }
 
 // contentType reads the header's lines. It fails where an upstream might find

@@ -8,6 +8,7 @@
 package identity
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"net/http"
 	"strings"
@@ -27,7 +28,14 @@ type Caller struct {
 	Values []string
 	// Trusted reports that the peer is a trusted proxy.
 	Trusted bool
+	// Budget, if not nil, bounds the body that Identify reads. Release must then follow.
+	Budget *Budget
+
+	share *share
 }
+
+// Release gives back what the request's body holds of the budget, if reading it through has not done so.
+func (c *Caller) Release() { c.share.release() }
 
 // Reset empties c, and gives it room for p's attributes.
 func (c *Caller) Reset(p *policy.Policy) {
@@ -39,7 +47,7 @@ func (c *Caller) Reset(p *policy.Policy) {
 			c.Values[i] = ""
 		}
 	}
-	c.Trusted = false
+	c.Trusted, c.share = false, nil
 }
 
 // Identify fills c with the request's address, which is set even on a refusal,
@@ -50,6 +58,7 @@ func Identify(p *policy.Policy, plan *policy.Plan, r *http.Request, c *Caller) *
 	c.Reset(p)
 	c.Values[policy.AttrIP], c.Trusted = ClientIP(p, r)
 	var b *body
+	defer func() { b.close() }()
 	for _, a := range plan.Attributes {
 		if plan.Auth != "" && a.Index >= policy.AttrTenant && a.Index <= policy.AttrTier {
 			continue
@@ -78,11 +87,12 @@ func Identify(p *policy.Policy, plan *policy.Plan, r *http.Request, c *Caller) *
 			f.add(value)
 		case policy.FromJSON, policy.FromForm:
 			if b == nil {
-				b = readBody(r, p.Sizes.AttributeBody)
+				b = c.readBody(r, &p.Sizes)
 			}
 			f.addBody(b, p.Sizes.JSONDepth)
 			// Rails, PHP and Go's FormValue let the query stand in for a field of the body.
 			f.addQuery(r.URL.RawQuery)
+			f.value = strings.Clone(f.value) // or a few bytes would keep the whole body
 		default:
 			if a.Index == policy.AttrHost {
 				f.value = Canonical(a, r.Host)
@@ -97,6 +107,10 @@ func Identify(p *policy.Policy, plan *policy.Plan, r *http.Request, c *Caller) *
 	return nil
 }
 
+// longestValue is the most that is kept of a value, which may outlast its request in
+// a queue, a ticket or a list of busy callers. A longer one gives way to its digest.
+const longestValue = 1 << 10
+
 // Canonical returns the form in which a value of an attribute is counted. Values
 // from the Go API or from an operator must pass through it to meet the same counters.
 func Canonical(a *policy.Attribute, value string) string {
@@ -110,6 +124,9 @@ func Canonical(a *policy.Attribute, value string) string {
 		value = strings.ToLower(value)
 	case a.Lowercase:
 		value = route.Fold(route.Trim(norm.NFKC.String(value)))
+	}
+	if len(value) > longestValue {
+		return fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(value)))
 	}
 	return value
 }

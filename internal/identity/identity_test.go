@@ -16,6 +16,7 @@ import (
 	"testing/iotest"
 
 	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/route"
 )
 
 // policyWith counts one limit by an attribute "a".
@@ -89,6 +90,25 @@ func TestClientAddress(t *testing.T) {
 		if again := Canonical(p.Attributes[policy.AttrIP], got); got != c.want || again != got {
 			t.Errorf("%s: %s, then %s, want %s", name, got, again, c.want)
 		}
+	}
+}
+
+func TestTrustingEveryPeerDoesNotTrustWhatACallerWrote(t *testing.T) {
+	p := policyWith(t, "{query: a}", "")
+	p.TrustedProxies = append(p.TrustedProxies, netip.MustParsePrefix("0.0.0.0/0"))
+	r := request("/", "", "X-Forwarded-For: 198.51.100.1, 203.0.113.7, 10.0.0.1")
+	r.RemoteAddr = "192.0.2.9:1"
+	if got, trusted := ClientIP(p, r); got != "203.0.113.7" || !trusted {
+		t.Errorf("%s, %v", got, trusted)
+	}
+}
+
+func TestALongValueCountsByItsDigest(t *testing.T) {
+	p, long := policyWith(t, "{json: a, lowercase: true}", ""), strings.Repeat("a", longestValue)
+	of := func(value string) string { return valueOf(p, request("/", `{"a":"`+value+`"}`)) }
+	digest := of(long + "b")
+	if len(digest) > 80 || digest != of(long+"B ") || digest == of(long+"c") || of(long) != long || Canonical(p.Attribute("a"), digest) != digest {
+		t.Errorf("counted as %.80q, %.80q and %.80q", digest, of(long+"B "), of(long+"c"))
 	}
 }
 
@@ -321,6 +341,26 @@ func FuzzBody(f *testing.F) {
 		for _, seen := range []string{login.User, r.FormValue("user")} {
 			if seen = Canonical(p.Attribute("a"), seen); seen != "" && got != seen && got != "400" {
 				t.Fatalf("counted %q, and the upstream sees %q", got, seen)
+			}
+		}
+	})
+}
+
+// Likewise for a query and a cookie.
+func FuzzQueryAndCookie(f *testing.F) {
+	f.Add("a=1&user=%41nn+")
+	f.Add(`a=b; user="ann"`)
+	byQuery, byCookie := policyWith(f, "{query: user}", ""), policyWith(f, "{cookie: user}", "")
+	f.Fuzz(func(t *testing.T, text string) {
+		r := request("/", "", "Cookie: "+text)
+		r.URL.RawQuery = text
+		seen := map[*policy.Policy]string{byQuery: r.URL.Query().Get("user")}
+		if cookie, err := r.Cookie("user"); err == nil {
+			seen[byCookie] = route.Unescape(cookie.Value)
+		}
+		for p, want := range seen {
+			if got, want := valueOf(p, r), Canonical(p.Attribute("a"), want); want != "" && got != want && got != "400" {
+				t.Fatalf("counted %q, and the upstream sees %q", got, want)
 			}
 		}
 	})
