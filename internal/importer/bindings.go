@@ -38,9 +38,14 @@ func CheckWrangler(p *policy.Policy, path, env string) (*Report, error) {
 		return nil, err
 	}
 	r, agreed := &Report{File: path, Faults: []string{}, Notes: w.Notes}, 0
+	byBinding := map[string][]*policy.Limit{}
+	for _, l := range p.Limits {
+		for _, name := range append([]string{l.Name}, l.Bindings...) {
+			byBinding[name] = append(byBinding[name], l)
+		}
+	}
 	for _, b := range w.Bindings {
-		faults := len(r.Faults)
-		limits := slices.DeleteFunc(slices.Clone(p.Limits), func(l *policy.Limit) bool { return l.Name != b.Name && !slices.Contains(l.Bindings, b.Name) })
+		faults, limits := len(r.Faults), slices.Compact(byBinding[b.Name])
 		if b.Contested {
 			r.faultf("binding %q differs between environments, and the top level has none: choose the one that the policy is for", b.Name)
 			continue
@@ -60,7 +65,7 @@ func CheckWrangler(p *policy.Policy, path, env string) (*Report, error) {
 	}
 	for _, l := range p.Limits {
 		for _, name := range l.Bindings {
-			if !slices.ContainsFunc(w.Bindings, func(b Binding) bool { return b.Name == name }) {
+			if !w.has(name) {
 				r.faultf("there is no binding %q, which the limit %q (line %d) stands for", name, l.Name, l.Line)
 			}
 		}

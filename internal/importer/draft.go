@@ -24,25 +24,30 @@ func (w Wrangler) Draft(postures []string) (*Draft, error) {
 	if len(w.Bindings) == 0 {
 		return nil, fmt.Errorf("%s has no rate limit bindings", w.File)
 	}
+	if i := slices.IndexFunc(w.Bindings, func(b Binding) bool { return b.Contested }); i >= 0 {
+		return nil, fmt.Errorf("%s: binding %q differs between environments, and the top level has none: choose one with --env", w.File, w.Bindings[i].Name)
+	}
 	chosen, err := w.postures(postures)
 	if err != nil {
 		return nil, err
 	}
 	var limits strings.Builder
 	var names, undecided []string
+	taken := map[string]int{}
 	for _, group := range w.counters() {
 		first := group[0]
-		name, posture, bindings := limitName(first.Name, names), "", []string{}
+		name, posture, giver, bindings := limitName(first.Name, taken), "", "", []string{}
 		for _, b := range group {
 			if own := chosen[b.Name]; own != "" && posture != "" && own != posture {
 				return nil, fmt.Errorf("%s and %s share a counter, so they have one posture: give it open, and tighten a route with on_failure: closed", first.Name, b.Name)
+			} else if own != "" && posture == "" {
+				posture, giver = own, b.Name
 			}
-			posture, bindings = cmp.Or(posture, chosen[b.Name]), append(bindings, quote(b.Name))
+			bindings = append(bindings, quote(b.Name))
 		}
 		for _, b := range group {
 			if posture != "" && cmp.Or(chosen[b.Name], chosen[""]) != posture {
-				giver := group[slices.IndexFunc(group, func(b Binding) bool { return chosen[b.Name] != "" })]
-				w.notef("binding %q fails %s, since it shares a counter with %q: a route's on_failure: closed tightens that", b.Name, posture, giver.Name)
+				w.notef("binding %q fails %s, since it shares a counter with %q: a route's on_failure: closed tightens that", b.Name, posture, giver)
 			}
 		}
 		mark := "true"
@@ -75,7 +80,7 @@ func (w *Wrangler) postures(given []string) (map[string]string, error) {
 		name, posture, named := strings.Cut(item, "=")
 		if !named {
 			name, posture = "", item
-		} else if !slices.ContainsFunc(w.Bindings, func(b Binding) bool { return b.Name == name }) {
+		} else if !w.has(name) {
 			return nil, fmt.Errorf("--on-failure: there is no binding %q", name)
 		}
 		chosen[name] = strings.ToLower(posture)
@@ -88,16 +93,19 @@ func (w *Wrangler) postures(given []string) (map[string]string, error) {
 
 // counters groups the bindings that share a counter, which they do by namespace and period.
 func (w *Wrangler) counters() (groups [][]Binding) {
+	places, firsts := map[Binding]int{}, map[Binding]string{}
 	for _, b := range w.Bindings {
-		shares := func(g []Binding) bool { return g[0].Namespace == b.Namespace && g[0].Period == b.Period }
-		if i := slices.IndexFunc(groups, func(g []Binding) bool { return shares(g) && g[0].Limit == b.Limit }); i >= 0 {
+		counter, alike := Binding{Namespace: b.Namespace, Period: b.Period}, Binding{Namespace: b.Namespace, Period: b.Period, Limit: b.Limit}
+		if i, ok := places[alike]; ok {
 			groups[i] = append(groups[i], b)
 			continue
 		}
-		if i := slices.IndexFunc(groups, shares); i >= 0 {
-			w.notef("bindings %q and %q share a counter under different limits: here they count apart", groups[i][0].Name, b.Name)
+		if first, shared := firsts[counter]; shared {
+			w.notef("bindings %q and %q share a counter under different limits: here they count apart", first, b.Name)
+		} else {
+			firsts[counter] = b.Name
 		}
-		groups = append(groups, []Binding{b})
+		places[alike], groups = len(groups), append(groups, []Binding{b})
 	}
 	return groups
 }
@@ -108,13 +116,15 @@ var (
 	yamlWord = regexp.MustCompile(`(?i)^(null|true|false|\d.*)$`)
 )
 
-// limitName is the binding's own name, if a limit can have it.
-func limitName(binding string, taken []string) string {
+// limitName is the binding's own name, if a limit can have it. taken counts the times that each name was tried.
+func limitName(binding string, taken map[string]int) string {
 	name := unfit.ReplaceAllString(binding, "_")
 	name = name[:min(len(name), 56)]
-	for base, n := name, 2; slices.Contains(taken, name) || yamlWord.MatchString(name); n++ {
-		name = fmt.Sprintf("_%s_%d", base, n)
+	for base := name; taken[name] > 0 || yamlWord.MatchString(name); {
+		taken[base] = max(taken[base], 1) + 1
+		name = fmt.Sprintf("_%s_%d", base, taken[base])
 	}
+	taken[name] = 1
 	return name
 }
 

@@ -151,6 +151,35 @@ func FuzzAnyBindingNameStaysText(f *testing.F) {
 	})
 }
 
+// Whatever config can be read gives a policy that loads, and that agrees with it.
+func FuzzWrangler(f *testing.F) {
+	f.Add(workerTOML, true)
+	f.Add(workerJSONC, false)
+	f.Fuzz(func(t *testing.T, text string, isTOML bool) {
+		path := write(t, map[bool]string{true: "w.toml", false: "w.jsonc"}[isTOML], text)
+		w, err := ReadWrangler(path, "")
+		if err != nil {
+			return
+		}
+		if draft, err := w.Draft([]string{"open"}); err == nil {
+			wantLines(t, must(CheckWrangler(parse(draft.Policy), path, "")).Faults)
+		}
+	})
+}
+
+// Under a limit on everything, an operation can only be limited, or be one that no request can call.
+func FuzzOpenAPI(f *testing.F) {
+	f.Add(`{"swagger": "2.0", "host": "a.example", "basePath": "/v1", "paths": {"/a/{b}": {"$ref": "#/x/a~1b"}}, "x": {"a/b": {"get": {}}}}`, false)
+	f.Add("openapi: 3.1.0\nservers: [{url: '/{v}', variables: {v: {default: v1, enum: [v2]}}}]\npaths: {/a: &a {get: {}}, /b: {<<: *a}}", true)
+	p := parse("limits: {all: {per: [ip], bucket: {rate: 9/s}, on_failure: open}}\nroutes: [{match: /, limits: [all]}]")
+	f.Fuzz(func(t *testing.T, text string, isYAML bool) {
+		r, err := CheckOpenAPI(p, write(t, map[bool]string{true: "api.yaml", false: "api.json"}[isYAML], text), "")
+		if err == nil && (!strings.HasSuffix(r.Summary, " 0 are exempt") || strings.HasPrefix(r.Summary, "of 0 ")) {
+			t.Fatal(r.Summary)
+		}
+	})
+}
+
 const coveredPolicy = `
 limits:
   calls: {per: [ip], bucket: {rate: 9/s}, on_failure: open}
@@ -218,6 +247,9 @@ env.production.ratelimits = [{name = "CHAT", namespace_id = "2", simple = {limit
 	p := parse("limits: {CHAT: {per: [ip], window: {limit: 300, period: 1m}, on_failure: open}}\nroutes: [{match: /, limits: [CHAT]}]")
 	wantLines(t, must(CheckWrangler(p, path, "")).Faults, `"CHAT" differs between environments`)
 	wantLines(t, must(CheckWrangler(p, path, "dev")).Faults)
+	if _, err := must(ReadWrangler(path, "")).Draft([]string{"open"}); err == nil || !strings.Contains(err.Error(), "choose one with --env") {
+		t.Errorf("a draft with no environment chosen gave %v", err)
+	}
 }
 
 func TestNoOperationOrServerIsPassedOver(t *testing.T) {

@@ -176,7 +176,9 @@ func servers(o object, inherited []string) (urls []string, err error) {
 			}
 			forms = filled
 		}
-		urls = append(urls, forms...)
+		if urls = append(urls, forms...); len(urls) > maxServers {
+			return nil, fmt.Errorf("it has more than %d servers", maxServers)
+		}
 	}
 	if urls == nil {
 		return inherited, nil

@@ -31,6 +31,14 @@ type Wrangler struct {
 	Bindings []Binding
 	// Notes lists what the file says that Bindings does not.
 	Notes []string
+
+	// places is the index in Bindings of each name.
+	places map[string]int
+}
+
+func (w *Wrangler) has(name string) bool {
+	_, ok := w.places[name]
+	return ok
 }
 
 // ReadWrangler reads the bindings of one environment. With no env it reads them
@@ -40,7 +48,7 @@ func ReadWrangler(path, env string) (*Wrangler, error) {
 	if err != nil {
 		return nil, err
 	}
-	w := &Wrangler{File: path}
+	w := &Wrangler{File: path, places: map[string]int{}}
 	if err := w.read(doc, env); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
@@ -101,6 +109,8 @@ func (w *Wrangler) readScope(scope object, env string) error {
 		b := Binding{Env: env}
 		if b.Name, _ = o["name"].(string); b.Name == "" {
 			return fmt.Errorf("rate limit %d has no name", i+1)
+		} else if b.Name != strings.TrimSpace(b.Name) {
+			return fmt.Errorf("binding %q has a space around its name", b.Name)
 		} else if declared[b.Name] {
 			return fmt.Errorf("binding %q is declared twice", b.Name)
 		}
@@ -152,9 +162,8 @@ func whole(o object, key string) (int64, error) {
 }
 
 func (w *Wrangler) add(b Binding) {
-	i := slices.IndexFunc(w.Bindings, func(first Binding) bool { return first.Name == b.Name })
-	if i < 0 {
-		w.Bindings = append(w.Bindings, b)
+	if i, known := w.places[b.Name]; !known {
+		w.places[b.Name], w.Bindings = len(w.Bindings), append(w.Bindings, b)
 	} else if first := w.Bindings[i]; first.numbers() != b.numbers() {
 		w.Bindings[i].Contested = first.Env != ""
 		w.notef("binding %q is %s in the environment %q, and is taken as %s; choose that environment with --env", b.Name, b.numbers(), b.Env, first.numbers())
