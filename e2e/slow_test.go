@@ -133,9 +133,14 @@ func TestSteadyUploadAndQuietStreamOutliveEveryTimeout(t *testing.T) {
 func TestOversizedHeadersAreRefused(t *testing.T) {
 	t.Parallel()
 	g := startGateway(t, gatewayUnlimited, nil)
-	for size, want := range map[int]int{63 << 10: 200, 73 << 10: 431} {
-		if _, r := g.raw("GET / HTTP/1.1\r\nHost: h\r\nX-Big: " + strings.Repeat("x", size) + "\r\n\r\n"); g.status(r) != want {
+	const frame = "GET / HTTP/1.1\r\nHost: h\r\nX-Big: %s\r\n\r\n"
+	for size, want := range map[int]int{64 << 10: 200, 64<<10 + 1: 431, 140 << 10: 431} {
+		if _, r := g.raw(fmt.Sprintf(frame, strings.Repeat("x", size-len(frame)+len("%s")))); g.status(r) != want {
 			t.Errorf("%d bytes did not get %d", size, want)
 		}
+	}
+	g.speak(2)
+	if resp, body := g.get(g.URL + "/?" + strings.Repeat("x", 64<<10)); resp.StatusCode != 431 || !strings.Contains(body, "over 65536 bytes") {
+		t.Errorf("over HTTP/2: %s %s", resp.Status, body)
 	}
 }

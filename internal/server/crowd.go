@@ -5,8 +5,6 @@ import (
 	"net"
 	"net/http"
 	"time"
-
-	"github.com/weir/weir/internal/reply"
 )
 
 const (
@@ -68,18 +66,4 @@ func (l *listener) longestIdle() (found *conn) {
 		}
 	}
 	return found
-}
-
-// turnAway refuses a request for which there is no room.
-func (s *Server) turnAway(w http.ResponseWriter, r *http.Request) {
-	refusal := &reply.Refusal{Code: reply.Overloaded, Detail: "The gateway is running as many requests as it may."}
-	style := &s.policy.Load().Style
-	if r.ProtoMajor == 1 {
-		w.Header().Set("Connection", "close")
-	}
-	if style.CORS != nil {
-		style.CORS.Allow(w.Header(), r.Header)
-	}
-	style.Write(w, r, refusal)
-	s.gate.Engine().Answered(refusal)
 }

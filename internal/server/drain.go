@@ -5,6 +5,8 @@ import (
 	"net/http"
 	"sync"
 	"time"
+
+	"github.com/weir/weir/internal/reply"
 )
 
 // lull is how long the gateway must have been idle before it closes the connections that remain.
@@ -16,7 +18,7 @@ func (s *Server) counted(next http.Handler) http.Handler {
 		running := s.started.Add(1) - s.finished.Load()
 		defer s.finished.Add(1)
 		if running > s.room() {
-			s.turnAway(w, r)
+			s.turnAway(w, r, &reply.Refusal{Code: reply.Overloaded, Detail: "The gateway is running as many requests as it may."})
 			return
 		}
 		if s.closing.Load() {

@@ -1,19 +1,29 @@
 package server
 
 import (
+	"fmt"
 	"io"
 	"net/http"
 	"time"
+
+	"github.com/weir/weir/internal/reply"
 )
 
 // stride is how much of a body of declared length must come within each timeout.
 // One without a length may be a stream of small messages, so any byte will do.
 const stride = 1 << 10
 
-// guarded cuts off a caller who stops sending its body, or stops reading an
-// HTTP/2 stream. There is no limit on the whole, so a long upload or stream is safe.
+// guarded refuses a head that is too large. It cuts off a caller who stops sending its body, or
+// stops reading an HTTP/2 stream. There is no limit on the whole, so a long upload or stream is safe.
 func (s *Server) guarded(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if most := s.policy.Load().Sizes.Headers; headSize(r) > most {
+			s.turnAway(w, r, &reply.Refusal{
+				Code: reply.InvalidRequest, Status: http.StatusRequestHeaderFieldsTooLarge,
+				Detail: fmt.Sprintf("The request's URL and headers are over %d bytes.", most),
+			})
+			return
+		}
 		if r.ContentLength != 0 {
 			body := &timedBody{ReadCloser: r.Body, control: *http.NewResponseController(w), timeout: s.policy.Load().Timeouts.Body, stream: r.ProtoMajor == 2}
 			if r.ContentLength > 0 {
@@ -32,6 +42,30 @@ func (s *Server) guarded(next http.Handler) http.Handler {
 		}
 		next.ServeHTTP(w, r)
 	})
+}
+
+// headSize is the length of a request's head as HTTP/1.1 spells it.
+func headSize(r *http.Request) int64 {
+	n := len(r.Method) + len(r.RequestURI) + len(r.Host) + len("  HTTP/1.1\r\nHost: \r\n\r\n")
+	for name, values := range r.Header {
+		for _, value := range values {
+			n += len(name) + len(value) + len(": \r\n")
+		}
+	}
+	return int64(n)
+}
+
+// turnAway refuses a request that the gate will not see, and closes its connection if no others share that.
+func (s *Server) turnAway(w http.ResponseWriter, r *http.Request, refusal *reply.Refusal) {
+	style := &s.policy.Load().Style
+	if r.ProtoMajor == 1 {
+		w.Header().Set("Connection", "close")
+	}
+	if style.CORS != nil {
+		style.CORS.Allow(w.Header(), r.Header)
+	}
+	style.Write(w, r, refusal)
+	s.gate.Engine().Answered(refusal)
 }
 
 type timedBody struct {

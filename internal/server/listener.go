@@ -52,7 +52,7 @@ func (s *Server) listen(name, setting, addr string) (*listener, error) {
 			Protocols:         protocols,
 			ReadHeaderTimeout: p.Timeouts.Header,
 			IdleTimeout:       p.Timeouts.Idle,
-			MaxHeaderBytes:    int(p.Sizes.Headers),
+			MaxHeaderBytes:    2 * int(p.Sizes.Headers), // guarded has the exact limit, and a clearer refusal
 			ErrorLog:          s.errorLog(),
 			ConnState:         noteIdleness,
 		},
