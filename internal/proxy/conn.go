@@ -83,7 +83,7 @@ func (c *conn) watch() {
 	_ = c.net.SetReadDeadline(c.deadline)
 }
 
-// answered lifts the deadline: a body may take as long as it likes.
+// answered lifts the deadline: a body as a whole may take as long as it likes.
 func (c *conn) answered() {
 	c.deadline = time.Time{}
 	if c.unwatch != nil {

@@ -134,10 +134,14 @@ func (x *exchange) readBody(c *conn, h head) error {
 			return err
 		}
 	}
-	if !h.chunked {
-		return x.relay(c.reader, h.length)
+	if h.length > 0 {
+		return x.relaySized(&sizedBody{c.reader, h.length}, c.close)
 	}
-	if err := x.relay(httputil.NewChunkedReader(c.reader), -1); err != nil {
+	bulky := c.reader.Buffered() > 0
+	if !h.chunked {
+		return x.relay(c.reader, bulky)
+	}
+	if err := x.relay(httputil.NewChunkedReader(c.reader), bulky); err != nil {
 		return err
 	}
 	block, err := readBlock(c.reader)

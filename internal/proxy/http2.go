@@ -93,7 +93,12 @@ func (x *exchange) stream() error {
 			return err
 		}
 	}
-	if err := x.relay(resp.Body, -1); err != nil {
+	if resp.ContentLength < 0 {
+		err = x.relay(resp.Body, false)
+	} else {
+		err = x.relaySized(resp.Body, func() { cancel(errStalled) })
+	}
+	if err != nil {
 		return err
 	}
 	return x.finish(flatten(resp.Trailer))
@@ -140,10 +145,7 @@ type pipedBody struct {
 func interruptible(body io.Reader) pipedBody {
 	r, w := io.Pipe()
 	return pipedBody{r, sync.OnceFunc(func() {
-		go func() {
-			_, err := io.Copy(w, body)
-			w.CloseWithError(err)
-		}()
+		go func() { w.CloseWithError(pour(body, false, writeTo(w))) }()
 	})}
 }
 

@@ -22,8 +22,8 @@ type Call struct {
 	Upstream *url.URL
 	// OwnHost sends the upstream's host as the Host, in place of the caller's.
 	OwnHost bool
-	// Timeout bounds the wait for the head of the reply, not counting time spent
-	// waiting for the caller's body. Zero means the policy's.
+	// Timeout bounds the wait for the head of the reply, and each silence in a body of
+	// declared length. Waiting for the caller does not count. Zero means the policy's.
 	Timeout time.Duration
 	// Trusted says that the peer is a trusted proxy, whose forwarding headers are
 	// extended. Anyone else's are replaced.

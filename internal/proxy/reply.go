@@ -2,10 +2,12 @@ package proxy
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"maps"
 	"net/http"
-	"sync"
+	"os"
+	"sync/atomic"
 
 	"golang.org/x/net/http/httpguts"
 )
@@ -13,9 +15,10 @@ import (
 // maxHints caps the informational replies before a final one.
 const maxHints = 16
 
-var errTooManyHints = errors.New("too many informational replies")
-
-var buffers = sync.Pool{New: func() any { return new([32 << 10]byte) }}
+var (
+	errTooManyHints = errors.New("too many informational replies")
+	errStalled      = fmt.Errorf("the reply stopped short of its length: %w", os.ErrDeadlineExceeded)
+)
 
 // copyFields adds the end-to-end fields of a reply to the caller's header.
 func (x *exchange) copyFields(h head) http.Header {
@@ -89,38 +92,44 @@ func (x *exchange) flush() error {
 	return nil
 }
 
-// relay copies a body of the given length, or to its end if that is -1, and flushes each piece but the last.
-func (x *exchange) relay(body io.Reader, length int64) error {
-	buffer := buffers.Get().(*[32 << 10]byte)
-	defer buffers.Put(buffer)
-	for length != 0 {
-		piece := buffer[:]
-		if length > 0 {
-			piece = piece[:min(length, int64(len(piece)))]
+// relay copies a body, and flushes each piece but the last.
+func (x *exchange) relay(body io.Reader, bulky bool) error {
+	return pour(body, bulky, func(piece []byte, last bool) error {
+		if err := x.write(piece); err != nil || last {
+			return err
 		}
-		n, readErr := body.Read(piece)
-		if length > 0 {
-			length -= int64(n)
-		}
-		if n > 0 {
-			err := x.write(piece[:n])
-			if err == nil && length != 0 && !errors.Is(readErr, io.EOF) {
-				err = x.flush()
-			}
-			if err != nil {
-				return err
-			}
-		}
-		switch {
-		case errors.Is(readErr, io.EOF) && length > 0:
-			return io.ErrUnexpectedEOF
-		case errors.Is(readErr, io.EOF):
-			return nil
-		case readErr != nil:
-			return readErr
-		}
+		return x.flush()
+	})
+}
+
+// relaySized copies a body of declared length. That is no stream, so if the
+// upstream falls silent for the call's timeout, interrupt is called to end the read.
+func (x *exchange) relaySized(body io.Reader, interrupt func()) error {
+	var stalled atomic.Bool
+	silence := newClock(x.call.Timeout, func(error) {
+		stalled.Store(true)
+		interrupt()
+	})
+	err := x.relay(timedBody{body, silence, x.upload}, true)
+	if stalled.Load() { // even just after the last read, since the connection may be gone
+		return errStalled
 	}
-	return nil
+	return err
+}
+
+// A timedBody runs a clock during each read, unless the upstream may be waiting for an upload.
+type timedBody struct {
+	from   io.Reader
+	clock  *clock
+	upload *upload
+}
+
+func (b timedBody) Read(p []byte) (int, error) {
+	if b.upload == nil || b.upload.drained.Load() {
+		b.clock.run()
+		defer b.clock.pause()
+	}
+	return b.from.Read(p)
 }
 
 // finish sets the reply's trailers.

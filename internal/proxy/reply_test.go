@@ -126,6 +126,37 @@ func TestSilentUpstreamTimesOut(t *testing.T) {
 	})
 }
 
+func TestOnlyAReplyOfDeclaredLengthMustKeepComing(t *testing.T) {
+	overEachProtocol(t, func(t *testing.T, serve func(http.HandlerFunc) *rig) {
+		const timeout = 2 * time.Second
+		g := serve(func(w http.ResponseWriter, r *http.Request) {
+			if r.URL.Path == "/sized" {
+				w.Header().Set("Content-Length", "8")
+			}
+			say(w, "half")
+			_ = http.NewResponseController(w).Flush()
+			select {
+			case <-r.Context().Done():
+			case <-time.After(2 * timeout):
+				say(w, "more")
+			}
+		})
+		g.call.Timeout = timeout
+		sized, err := g.Client().Get(g.URL + "/sized")
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer sized.Body.Close()
+		if _, body := g.do(http.MethodGet, "/stream", nil); body != "halfmore" {
+			t.Errorf("the stream gave %q", body)
+		}
+		if body, err := io.ReadAll(sized.Body); string(body) != "half" || err == nil {
+			t.Errorf("the stalled reply gave %q, %v", body, err)
+		}
+		g.failed(Failure{Sent: true, Started: true, Timeout: true})
+	})
+}
+
 func TestEndOfContextEndsTheUpstreamsCall(t *testing.T) {
 	overEachProtocol(t, func(_ *testing.T, serve func(http.HandlerFunc) *rig) {
 		steps := make(chan bool, 2)

@@ -29,6 +29,7 @@ var errUploadStopped = errors.New("the call is over")
 type upload struct {
 	w       http.ResponseWriter
 	r       *http.Request
+	body    io.Reader
 	ctx     context.Context
 	cancel  context.CancelCauseFunc
 	clock   *clock
@@ -38,7 +39,6 @@ type upload struct {
 	wanted  chan struct{} // closed when the upstream wants the body
 	proceed func()
 	turn    chan struct{} // held during each read of the caller's body, and for good once stopped
-	left    int64         // by Content-Length; negative without one
 	drained atomic.Bool   // the caller's body was read to its end
 	sent    chan bool     // whether all of it was written to an HTTP/1.1 upstream
 	broken  error         // why the caller's body could not be read; guarded by turn
@@ -48,7 +48,7 @@ type upload struct {
 // newUpload also gives x a context that ends if the upload fails.
 func newUpload(x *exchange) *upload {
 	u := &upload{
-		w: x.w, r: x.r, expects: expectsContinue(x.r), left: x.r.ContentLength,
+		w: x.w, r: x.r, expects: expectsContinue(x.r), body: x.r.Body,
 		wanted: make(chan struct{}), turn: make(chan struct{}, 1), sent: make(chan bool, 1),
 	}
 	u.ctx, u.cancel = context.WithCancelCause(x.ctx)
@@ -62,6 +62,9 @@ func newUpload(x *exchange) *upload {
 			}
 			u.trailer[name] = nil
 		}
+	}
+	if !u.chunked() {
+		u.body = &sizedBody{u.body, x.r.ContentLength}
 	}
 	return u
 }
@@ -90,15 +93,8 @@ func (u *upload) Read(b []byte) (int, error) {
 		return 0, errUploadStopped
 	}
 	u.clock.pause()
-	n, err := u.r.Body.Read(b)
+	n, err := u.body.Read(b)
 	u.clock.run()
-	if !u.chunked() {
-		if u.left -= int64(n); u.left <= 0 {
-			n, err = n+int(u.left), io.EOF
-		} else if errors.Is(err, io.EOF) {
-			err = io.ErrUnexpectedEOF
-		}
-	}
 	switch {
 	case errors.Is(err, io.EOF):
 		for name := range u.trailer {
@@ -119,31 +115,21 @@ func (u *upload) sendTo(conn io.Writer) {
 }
 
 func (u *upload) writeTo(conn io.Writer) error {
-	buffer := buffers.Get().(*[32 << 10]byte)
-	defer buffers.Put(buffer)
 	if !u.chunked() {
-		_, err := io.CopyBuffer(struct{ io.Writer }{conn}, u, buffer[:])
-		return err
+		return pour(u, true, writeTo(conn))
 	}
 	out := bufio.NewWriter(conn)
 	chunks := httputil.NewChunkedWriter(out)
-	if _, err := io.CopyBuffer(flushing{chunks, out}, u, buffer[:]); err != nil {
+	if err := pour(u, false, func(piece []byte, _ bool) error {
+		_, _ = chunks.Write(piece) // out keeps the first error for Flush
+		return out.Flush()
+	}); err != nil {
 		return err
 	}
-	_ = chunks.Close() // out keeps the first error for Flush
+	_ = chunks.Close()
 	_ = u.trailer.Write(out)
 	_, _ = out.WriteString("\r\n")
 	return out.Flush()
-}
-
-type flushing struct {
-	w   io.Writer
-	out *bufio.Writer
-}
-
-func (f flushing) Write(b []byte) (int, error) {
-	n, err := f.w.Write(b)
-	return n, errors.Join(err, f.out.Flush())
 }
 
 // delivered reports whether the upstream was sent the whole body.
