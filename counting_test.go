@@ -173,3 +173,12 @@ routes: [{match: /each, limits: [each]}, {match: /, limits: [all]}]`, func(r *ri
 		})
 	}
 }
+
+func TestFullTableKeepsACallerWhileItsCallRuns(t *testing.T) {
+	withRig(t, oneLimit("unit: tokens, hold: 10, window: {limit: 100, period: 1h}, max_keys: 1"), func(r *rig) {
+		r.begin("/?sleep=1s", "X-Tenant: a")
+		r.want(503, "/", "X-Tenant: b")
+		time.Sleep(2 * time.Second)
+		r.want(200, "/", "X-Tenant: b")
+	})
+}

@@ -23,6 +23,8 @@ type Charge struct {
 	// Amount is the hold, from 0 to meter.MaxAmount. In a settlement it is the
 	// correction, which is negative to give something back.
 	Amount int64
+	// Running promises a settlement, if the charge is taken. Until then a store that is full must not forget the caller.
+	Running bool
 
 	meter.Outcome
 	// Taken reports that Amount was spent. Only a charge that was taken is ever settled.

@@ -98,15 +98,10 @@ func (e *Engine) resolve(ctx context.Context, t *Ticket) *reply.Refusal {
 	return e.refuse(worst)
 }
 
-// worst is the blocking charge that the caller must hear of: one that can never
-// fit, or else the one with the longest wait.
+// worst is the blocking charge that the caller must hear of, or nil.
 func (t *Ticket) worst() (worst *counter.Charge) {
 	for i := range t.Charges {
-		switch c := &t.Charges[i]; {
-		case !c.Blocks():
-		case c.Verdict == meter.Never:
-			return c
-		case worst == nil || c.Wait > worst.Wait:
+		if c := &t.Charges[i]; c.Blocks() && tighter(c, worst) {
 			worst = c
 		}
 	}

@@ -15,6 +15,9 @@ import (
 	"github.com/weir/weir/internal/policy"
 )
 
+// savePace bounds the bytes a second that saving writes, so a large file is saved less often.
+const savePace = 20 << 20
+
 // A saver keeps memory counters in a file. It holds a lock beside that file,
 // because two processes would overwrite each other's counts.
 type saver struct {
@@ -23,6 +26,8 @@ type saver struct {
 	log  *slog.Logger
 	// failing is set while the file is behind because saves fail.
 	failing bool
+	// due is the earliest time for the next save.
+	due time.Time
 }
 
 // openSaver also returns the counters that were saved, or nil if there are none.
@@ -67,10 +72,14 @@ func (s *saver) restore(limits []*policy.Limit) (*memstore.Store, error) {
 
 // saveChanges logs a run of failures once.
 func (s *saver) saveChanges(store *memstore.Store) {
-	if !s.failing && !store.Changed() {
+	began := time.Now()
+	if began.Before(s.due) || !s.failing && !store.Changed() {
 		return
 	}
 	err := s.save(store)
+	if file, err := os.Stat(s.path); err == nil {
+		s.due = began.Add(time.Duration(file.Size()/(savePace/1000)) * time.Millisecond)
+	}
 	if err != nil && !s.failing {
 		s.log.Error("cannot save counters: a restart now would forget what was spent since the last save", "error", err)
 	} else if err == nil && s.failing {

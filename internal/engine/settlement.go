@@ -30,11 +30,10 @@ func (e *Engine) TopUp(t *Ticket, worked time.Duration) {
 			continue
 		}
 		held, more := c.Amount, max(0, worked.Microseconds()-c.Amount)
-		c.Amount = more
 		if e.shared == nil || term.Local {
-			e.memory.Settle(t.Charges[i : i+1])
+			e.memory.TopUp(c, more)
 		} else {
-			if more > 0 {
+			if c.Amount = more; more > 0 {
 				e.shared.Settle(t.Charges[i : i+1])
 			}
 			follow(c, max(0, worked-term.since))
@@ -74,7 +73,7 @@ func (e *Engine) Settle(t *Ticket, end Ending) {
 			term.Cost, term.Guessed = c.Amount, true
 		}
 		if c.Taken && c.Limit.Unit == policy.UnitTime && !term.Fixed {
-			e.learn(recent.KeyOf(c.Limit.Identity, c.Key), term.Cost)
+			e.learn(term.hintFor(c), term.Cost)
 		}
 	}
 	e.correct(t)
@@ -112,17 +111,15 @@ func (e *Engine) correct(t *Ticket) {
 	t.batch = t.batch[:0]
 	for i := range t.Charges {
 		c, term := &t.Charges[i], &t.Terms[i]
-		taken := c.Taken
-		if c.Taken = false; !taken || term.Cost == c.Amount {
-			continue
+		switch correction := term.Cost - c.Amount; {
+		case !c.Taken || correction == 0 && !c.Running:
+		case e.shared == nil || term.Local:
+			e.memory.SettleOne(c, correction)
+		case correction != 0:
+			t.batch = append(t.batch, *c)
+			t.batch[len(t.batch)-1].Amount = correction
 		}
-		last := len(t.batch)
-		t.batch = append(t.batch, *c)
-		t.batch[last].Amount, t.batch[last].Taken = term.Cost-c.Amount, true
-		if e.shared == nil || term.Local {
-			e.memory.Settle(t.batch[last:])
-			t.batch = t.batch[:last]
-		}
+		c.Taken = false
 	}
 	if len(t.batch) > 0 {
 		e.shared.Settle(t.batch)

@@ -45,7 +45,7 @@ func (t *Ticket) Standing(worked time.Duration, st *reply.Standing) {
 	}
 }
 
-// tighter orders charges: those that refuse, by their wait, and then the rest by what remains.
+// tighter orders charges: those that can never fit, those that refuse by their wait, and then the rest by what remains.
 func tighter(c, than *counter.Charge) bool {
 	switch {
 	case than == nil:
@@ -53,7 +53,7 @@ func tighter(c, than *counter.Charge) bool {
 	case c.Blocks() != than.Blocks():
 		return c.Blocks()
 	case c.Blocks():
-		return c.Wait > than.Wait
+		return than.Verdict != meter.Never && (c.Verdict == meter.Never || c.Wait > than.Wait)
 	case c.Remaining == than.Remaining:
 		return c.Reset > than.Reset
 	}

@@ -46,6 +46,15 @@ type Term struct {
 	watched bool
 	// since is when a time charge's Outcome was last brought up to date, in time worked.
 	since time.Duration
+	// hint is where the caller's mean call time is kept, once that was needed.
+	hint recent.Key
+}
+
+func (t *Term) hintFor(c *counter.Charge) recent.Key {
+	if t.hint == 0 {
+		t.hint = recent.KeyOf(c.Limit.Identity, c.Key)
+	}
+	return t.hint
 }
 
 // Set records the real cost.
@@ -110,11 +119,12 @@ func (e *Engine) Add(t *Ticket, pl *policy.PlanLimit, values []string) *reply.Re
 	case l.Unit == policy.UnitRequests && !pl.HasCost:
 		c.Amount, term.Fixed = l.Hold, true
 	case l.Unit == policy.UnitTime:
-		mean, _ := e.means.Get(recent.KeyOf(l.Identity, c.Key))
+		mean, _ := e.means.Get(term.hintFor(c))
 		c.Amount, term.Source = min(cmp.Or(mean, l.Hold), c.Rule.Size), pl.Cost
 	default:
 		c.Amount, term.Source = l.Hold, pl.Cost
 	}
+	c.Running = !term.Fixed && l.Unit != policy.UnitRequests
 	return nil
 }
 
@@ -141,7 +151,7 @@ func (e *Engine) override(o Overrides, c *counter.Charge) *reply.Refusal {
 // Unsettled reports whether an admitted ticket has anything to do when its call ends.
 func (t *Ticket) Unsettled() bool {
 	for i := range t.Charges {
-		if c := &t.Charges[i]; c.Taken && (!t.Terms[i].Fixed || c.Rule.Shape == meter.Concurrency) {
+		if c := &t.Charges[i]; c.Taken && (c.Running || !t.Terms[i].Fixed || c.Rule.Shape == meter.Concurrency) {
 			return true
 		}
 	}

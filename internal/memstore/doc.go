@@ -9,5 +9,10 @@
 // A table holds at most its limit's MaxKeys. To make room it drops callers that
 // have refilled, which changes nothing, and then those that owe least, who get
 // that much back early. It never drops a caller that it would refuse or that
-// holds a concurrency slot. When nothing can go, a newcomer's verdict is Unknown.
+// has a call running. When nothing can go, a newcomer's verdict is Unknown.
+//
+// The number of shards follows MaxKeys, so that the work done under one lock is
+// as short for ten million callers as for one million. When a reload changes that
+// number, callers move to a new table a shard at a time, and each old shard
+// points those who still come to it onward.
 package memstore

@@ -44,17 +44,16 @@ func (e *entry) tryLocked(c *counter.Charge) {
 		c.Outcome = meter.Outcome{Verdict: meter.Unknown}
 	}
 	if sh := e.shard; e.found && c.Verdict == meter.NotYet && c.Amount > sh.hold {
-		if sh.denied == nil {
-			sh.denied = map[uint64]int64{}
-		}
-		sh.denied[e.hash] = c.Amount
+		put(&sh.denied, e.hash, c.Amount)
 	}
 }
 
 // finishLocked spends a charge that fits, if the request as a whole is admitted.
 func (e *entry) finishLocked(c *counter.Charge, admitted bool) {
 	if c.Taken = admitted && c.Verdict == meter.Fits; c.Taken {
-		e.storeLocked(c.Rule, &e.next)
+		if e.storeLocked(c.Rule, &e.next); c.Running {
+			e.shard.runLocked(e.hash, 1)
+		}
 		return
 	}
 	if c.Verdict == meter.Fits {
@@ -64,6 +63,18 @@ func (e *entry) finishLocked(c *counter.Charge, admitted bool) {
 		// Keeping a growing bucket up to date spares the next call from replaying the same seconds.
 		e.storeLocked(c.Rule, &e.state)
 	}
+}
+
+// adjustLocked applies a correction, and returns the rule that the caller is under.
+// A charge's rule is as old as its call, so a caller stays under the numbers that it has now.
+func (e *entry) adjustLocked(c *counter.Charge, correction int64, now meter.Instant) *meter.Rule {
+	r := e.readLocked(c.Rule, now)
+	if r.Shape == meter.Window && r.Idle(e.state) {
+		r = c.Rule // the window that Adjust may reopen is the call's own
+	}
+	e.state = r.Adjust(e.state, e.now, correction, c.Window)
+	e.storeLocked(r, &e.state)
+	return r
 }
 
 func (e *entry) storeLocked(r *meter.Rule, s *meter.State) {

@@ -6,6 +6,8 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -21,7 +23,7 @@ type rig struct {
 	now   time.Time
 }
 
-func limitOf(t *testing.T, numbers string) *policy.Limit {
+func limitOf(t testing.TB, numbers string) *policy.Limit {
 	t.Helper()
 	p, err := policy.Parse(fmt.Appendf(nil, `
 attributes: {tier: {app: true}}
@@ -33,7 +35,7 @@ routes: [{match: /, limits: [l]}]`, numbers), "")
 	return p.Limit("l")
 }
 
-func newRig(t *testing.T, numbers string) *rig {
+func newRig(t testing.TB, numbers string) *rig {
 	r := &rig{now: time.Date(2027, 1, 10, 0, 0, 0, 0, time.UTC)}
 	r.Store = New(r.options())
 	r.use(limitOf(t, numbers))
@@ -182,6 +184,89 @@ func TestCallerRefusedACostAboveTheHoldIsNotForgiven(t *testing.T) {
 		}
 		if c := r.take("offender", 3); c.Verdict != meter.NotYet {
 			t.Errorf("%s: the offender got %+v", shape, c.Outcome)
+		}
+	}
+}
+
+func TestCallerWithACallRunningIsNotForgotten(t *testing.T) {
+	r := newRig(t, "unit: tokens, hold: 1, window: {limit: 100, period: 1h}, max_keys: 100")
+	flood := func() {
+		for i := range 1000 {
+			r.take(strconv.Itoa(i), 50)
+		}
+	}
+	calls := []counter.Charge{{Limit: r.limit, Rule: r.limit.Rule, Key: "a", Amount: 1, Running: true}}
+	calls = append(calls, calls[0])
+	r.AdmitOne(&calls[0])
+	r.AdmitOne(&calls[1])
+	r.TopUp(&calls[0], 1)
+	r.use(limitOf(t, "unit: tokens, hold: 1, window: {limit: 100, period: 1h}"))
+	r.use(limitOf(t, "unit: tokens, hold: 1, window: {limit: 100, period: 1h}, max_keys: 100"))
+	for i, want := range []int64{97, 100} {
+		r.SettleOne(&calls[i], 0)
+		if flood(); r.take("a", 0).Remaining != want {
+			t.Errorf("after %d of 2 calls ended, %d remain, want %d", i+1, r.take("a", 0).Remaining, want)
+		}
+	}
+}
+
+func TestALowerCapHoldsAtOnce(t *testing.T) {
+	const numbers = "bucket: {rate: 100/1h}, tiers: {pro: {rate: 200/1h}}, max_keys: "
+	for _, most := range []int{10, 1000, 40_000} {
+		r := newRig(t, numbers+"2000000")
+		for i := range 50_000 {
+			r.take(strconv.Itoa(i), 1)
+		}
+		r.take("offender", 100)
+		r.takeAs("pro", "heavy", 150)
+		lower, restarted := limitOf(t, numbers+strconv.Itoa(most)), *r
+		restarted.restart(t, r.snapshot(t), lower)
+		r.use(lower)
+		for _, r := range []*rig{r, &restarted} {
+			if u := r.Usage(lower); u.Keys > most || u.Keys < most*3/4 || u.Keys+int(u.Evicted) != 50_002 {
+				t.Errorf("max_keys %d: usage is %+v", most, u)
+			}
+			for i := range 1000 {
+				if !r.take("new"+strconv.Itoa(i), 1).Taken {
+					t.Fatalf("max_keys %d: newcomer %d found no room", most, i)
+				}
+			}
+			if r.take("offender", 1).Taken || r.takeAs("pro", "heavy", 0).Remaining != 50 {
+				t.Errorf("max_keys %d: a debt was forgiven before smaller ones", most)
+			}
+		}
+	}
+}
+
+func TestNoChargeIsLostWhileCallersMoveToANewTable(t *testing.T) {
+	const numbers, callers, keys = "window: {limit: 1000000000, period: 1h}, max_keys: ", 4, 500
+	r := newRig(t, numbers+"1000")
+	l, limits := r.limit, []*policy.Limit{limitOf(t, numbers+"2000000"), limitOf(t, numbers+"100000"), r.limit}
+	var crowd sync.WaitGroup
+	var stop atomic.Bool
+	var rounds atomic.Int64
+	for range callers {
+		crowd.Go(func() {
+			for ; !stop.Load(); rounds.Add(1) {
+				for i := range keys {
+					pair := []counter.Charge{
+						{Limit: l, Rule: l.Rule, Key: strconv.Itoa(i), Amount: 1}, {Limit: l, Rule: l.Rule, Key: strconv.Itoa((i + 1) % keys), Amount: 1},
+					}
+					r.Admit(t.Context(), pair)
+					r.AdmitOne(&pair[0])
+					r.Settle(pair[1:])
+				}
+			}
+		})
+	}
+	for i := 0; i < 30 || rounds.Load() < 5*callers; i++ {
+		r.use(limits[i%len(limits)])
+	}
+	stop.Store(true)
+	crowd.Wait()
+	for i := range keys {
+		if spent := l.Rule.Size - r.take(strconv.Itoa(i), 0).Remaining; spent != 4*rounds.Load() {
+			t.Fatalf("caller %d spent %d, want %d", i, spent, 4*rounds.Load())
 		}
 	}
 }

@@ -22,7 +22,7 @@ type rare struct {
 
 // A shard is a hash table with linear probing.
 type shard struct {
-	rank int // shards are locked in this order
+	rank int64 // shards are locked in this order
 
 	mu    sync.Mutex
 	slots []slot
@@ -37,12 +37,49 @@ type shard struct {
 
 	side       map[uint64]rare
 	used, most int
+	// roomy is the number of callers up to which the shard spends memory on shorter probes.
+	roomy int
+	// running counts each caller's charges that are yet to be settled.
+	running map[uint64]int
+	// next, once set, is the table that has taken over. The shard is then empty for good.
+	next *table
 	// hold is the charge by which a caller is judged to be refused, unless it was denied a larger one.
 	hold   int64
 	denied map[uint64]int64
 	// crowdedUntil spaces out searches for room that keep failing.
 	crowdedUntil        meter.Instant
 	evicted, overflowed uint64
+	// lottery is the odd multiplier that draws lots in one round of evictions.
+	lottery uint32
+}
+
+// lock locks the shard that has hash now, which is sh unless its table was replaced.
+func (sh *shard) lock(hash uint64) *shard {
+	sh.mu.Lock()
+	return sh.followLocked(hash)
+}
+
+// followLocked trades the lock of a shard whose table was replaced for that of its successor.
+func (sh *shard) followLocked(hash uint64) *shard {
+	for sh.next != nil {
+		next := sh.next.shard(hash)
+		sh.mu.Unlock()
+		sh = next
+		sh.mu.Lock()
+	}
+	return sh
+}
+
+// runLocked counts n more running calls for a caller, or with a negative n, fewer.
+func (sh *shard) runLocked(hash uint64, n int) {
+	switch {
+	case n < 0 && sh.running[hash] <= -n:
+		delete(sh.running, hash)
+	case sh.running == nil:
+		sh.running = map[uint64]int{hash: n}
+	default:
+		sh.running[hash] += n
+	}
 }
 
 // tickLocked keeps a bucket's time from going back. The clock is read before
@@ -97,16 +134,21 @@ func (sh *shard) writeLocked(i int, r *meter.Rule, s *meter.State) {
 			return
 		}
 	}
-	if sh.side == nil {
-		sh.side = map[uint64]rare{}
+	sl.word = inSide
+	put(&sh.side, sl.hash, rare{*s, r})
+}
+
+// put writes to a map that is nil while it is empty, as most are.
+func put[V any](m *map[uint64]V, hash uint64, v V) {
+	if *m == nil {
+		*m = map[uint64]V{}
 	}
-	sl.word, sh.side[sl.hash] = inSide, rare{*s, r}
+	(*m)[hash] = v
 }
 
 // insertLocked claims the empty slot that findLocked returned, or another if the shard must grow.
 func (sh *shard) insertLocked(hash uint64, i int) int {
-	if sh.crowded(sh.used + 1) {
-		sh.resizeLocked(slotsFor(sh.used + 1))
+	if sh.reserveLocked(1) {
 		i, _ = sh.findLocked(hash)
 	}
 	sh.slots[i] = slot{hash: hash}
@@ -143,19 +185,19 @@ func (sh *shard) removeLocked(hole int) {
 	sh.changed = true
 }
 
-// roomy is the number of callers up to which a shard spends memory on shorter probes.
-const roomy = 1024
-
-func (sh *shard) crowded(used int) bool {
-	if used <= roomy {
-		return used*3 > len(sh.slots)
+// reserveLocked makes room for n more callers, and reports whether that moved the slots.
+func (sh *shard) reserveLocked(n int) bool {
+	used := sh.used + n
+	crowded := used*5 > len(sh.slots)*4 || used <= sh.roomy && used*3 > len(sh.slots)
+	if crowded {
+		sh.resizeLocked(sh.slotsFor(used))
 	}
-	return used*5 > len(sh.slots)*4
+	return crowded
 }
 
-func slotsFor(used int) int {
-	if used <= roomy {
-		return min(used*6, roomy*3)
+func (sh *shard) slotsFor(used int) int {
+	if used <= sh.roomy {
+		return min(used*6, sh.roomy*3)
 	}
 	return used * 5 / 3
 }
@@ -173,11 +215,14 @@ func (sh *shard) resizeLocked(size int) {
 
 // shrinkLocked gives back memory that the callers who are left do not need.
 func (sh *shard) shrinkLocked(sideWas int) {
-	if size := slotsFor(sh.used); size < len(sh.slots)*2/3 {
+	if size := sh.slotsFor(sh.used); size < len(sh.slots)*2/3 {
 		sh.resizeLocked(size)
 	}
 	if len(sh.denied) == 0 {
 		sh.denied = nil
+	}
+	if len(sh.running) == 0 {
+		sh.running = nil
 	}
 	if len(sh.side) == 0 {
 		sh.side = nil

@@ -2,11 +2,13 @@ package memstore
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"encoding/gob"
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/weir/weir/internal/meter"
@@ -23,6 +25,8 @@ const (
 
 // ErrNewer reports a snapshot that a later version of Weir wrote.
 var ErrNewer = errors.New("a newer version of Weir wrote it")
+
+var errUnsound = errors.New("it holds numbers that no limit has")
 
 type savedHead struct {
 	Secret       uint64
@@ -70,6 +74,8 @@ func (s *Store) Changed() bool {
 
 // Save writes a snapshot. It holds one shard's lock at a time, and only to copy it.
 func (s *Store) Save(w io.Writer) error {
+	s.whole.Lock()
+	defer s.whole.Unlock()
 	sum := sha256.New()
 	body := io.MultiWriter(w, sum)
 	if _, err := fmt.Fprintf(body, snapshotLine, snapshotVersion); err != nil {
@@ -136,6 +142,9 @@ func Restore(snapshot []byte, limits []*policy.Limit, o Options) (s *Store, drop
 	if err := dec.Decode(&head); err != nil {
 		return nil, nil, err
 	}
+	if !within(0, lastInstant, head.Steady, head.Wall) {
+		return nil, nil, errUnsound
+	}
 	s = New(o)
 	s.secret = head.Secret
 	s.clock.base = meter.Instant(head.Steady) + max(0, s.clock.base-meter.Instant(head.Wall))
@@ -148,6 +157,9 @@ func Restore(snapshot []byte, limits []*policy.Limit, o Options) (s *Store, drop
 			return nil, nil, err
 		}
 		if t := s.tables[saved.Identity]; t != nil {
+			if !saved.sound(t.shards[0].rule.Shape) {
+				return nil, nil, errUnsound
+			}
 			t.restore(&saved, &s.clock)
 		} else if len(dropped) == 0 || dropped[len(dropped)-1] != saved.Identity {
 			dropped = append(dropped, saved.Identity)
@@ -172,46 +184,75 @@ func openSnapshot(snapshot []byte) (*gob.Decoder, error) {
 	return gob.NewDecoder(body), nil
 }
 
+// lastInstant is in the year 2255.
+const lastInstant = 1 << 53
+
+func within(least, most int64, numbers ...int64) bool {
+	return slices.Min(numbers) >= least && slices.Max(numbers) <= most
+}
+
+// sound reports whether the arithmetic can take a shard's numbers. The checksum finds damage, but not a faulty writer.
+func (saved *savedShard) sound(shape meter.Shape) bool {
+	for _, r := range saved.Rules {
+		if r.rule(shape, nil).Check() != nil {
+			return false
+		}
+	}
+	for _, r := range saved.Rare {
+		if r.Hash == 0 || r.Rule < 0 || r.Rule >= len(saved.Rules) || !within(0, meter.MaxOwed, r.Units) ||
+			!within(0, saved.Rules[r.Rule].Per-1, r.Part) || !within(0, lastInstant, r.At) || !within(0, meter.MaxSteps, r.Level) {
+			return false
+		}
+	}
+	return len(saved.Rules) > 0 && len(saved.Words)%2 == 0 && within(0, lastInstant, saved.Epoch, saved.Latest)
+}
+
+func (r savedRule) rule(shape meter.Shape, zone *time.Location) *meter.Rule {
+	if meter.Align(r.Align) == meter.Calendar {
+		zone = cmp.Or(zone, time.UTC)
+	}
+	return &meter.Rule{
+		Shape: shape, Size: r.Size, Count: r.Count, Per: r.Per, Step: r.Step, Top: r.Top,
+		Period: r.Period, Months: r.Months, Align: meter.Align(r.Align), Zone: zone,
+	}
+}
+
 // restore runs before the store is shared, so it takes no lock.
 func (t *table) restore(saved *savedShard, c *clock) {
 	own := t.shards[0].rule
 	rules := make([]*meter.Rule, len(saved.Rules))
 	for i, r := range saved.Rules {
-		rules[i] = &meter.Rule{
-			Shape: own.Shape, Size: r.Size, Count: r.Count, Per: r.Per, Step: r.Step, Top: r.Top,
-			Period: r.Period, Months: r.Months, Align: meter.Align(r.Align), Zone: own.Zone,
-		}
-		if rules[i].Align == meter.Calendar && own.Zone == nil {
-			rules[i].Zone = time.UTC
-		}
+		rules[i] = r.rule(own.Shape, own.Zone)
 	}
-	now := max(c.now(own), meter.Instant(saved.Latest))
-	put := func(hash uint64, r *meter.Rule, s meter.State) {
+	now, renumbered := max(c.now(own), meter.Instant(saved.Latest)), *rules[0] != *own
+	store := func(hash uint64, r *meter.Rule, s meter.State) {
 		e := entry{shard: t.shard(hash), hash: hash}
 		e.shard.tickLocked(now)
-		if *r == *rules[0] && !r.Idle(s) {
+		switch {
+		case r != rules[0] && *r != *rules[0]:
+		case !renumbered:
+			r = own
+		case !r.Idle(s):
 			r, s = own, own.Adopt(r, s, now)
 		}
 		e.storeLocked(r, &s)
 	}
 	// Words come in the order of their hashes. Into a growing array they would all crowd at one end.
-	t.reserve(saved.Words)
-	for i := 0; i+1 < len(saved.Words); i += 2 {
-		put(saved.Words[i], rules[0], rules[0].Unpack(saved.Words[i+1], meter.Instant(saved.Epoch), now))
+	coming := make([]int, len(t.shards))
+	for i := 0; i < len(saved.Words); i += 2 {
+		coming[t.index(saved.Words[i])]++
+	}
+	for i, n := range coming {
+		t.shards[i].reserveLocked(n)
+	}
+	for i := 0; i < len(saved.Words); i += 2 {
+		store(max(1, saved.Words[i]), rules[0], rules[0].Unpack(saved.Words[i+1], meter.Instant(saved.Epoch), now))
 	}
 	for _, r := range saved.Rare {
 		rule := rules[r.Rule]
-		put(r.Hash, rule, rule.Advance(rule.Owing(r.Units, r.Part, meter.Instant(r.At), r.Level), now))
+		store(r.Hash, rule, rule.Advance(rule.Owing(r.Units, r.Part, meter.Instant(r.At), r.Level), now))
 	}
-}
-
-// reserve sizes the shards for the callers among words.
-func (t *table) reserve(words []uint64) {
-	coming := map[*shard]int{}
-	for i := 0; i < len(words); i += 2 {
-		coming[t.shard(words[i])]++
-	}
-	for sh, n := range coming {
-		sh.resizeLocked(slotsFor(sh.used + n))
+	for i := range t.shards {
+		t.shards[i].trimLocked(now)
 	}
 }

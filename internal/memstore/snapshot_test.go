@@ -16,7 +16,7 @@ import (
 
 var rewrite = flag.Bool("write-snapshot", false, "write the sample snapshot of the present format")
 
-func (r *rig) snapshot(t *testing.T) []byte {
+func (r *rig) snapshot(t testing.TB) []byte {
 	t.Helper()
 	var b bytes.Buffer
 	if err := r.Save(&b); err != nil {
@@ -127,4 +127,40 @@ func TestSnapshotOfFormatOneStillOpens(t *testing.T) {
 	if plain, tiered := r.take("plain", 0).Remaining, r.takeAs("pro", "tiered", 0).Remaining; plain != 70 || tiered != 50 {
 		t.Fatalf("balances are %d and %d, want 70 and 50", plain, tiered)
 	}
+}
+
+// Whatever passes the checksum is either refused or leaves a store that decides, sweeps and saves.
+func FuzzRestore(f *testing.F) {
+	shapes := []string{
+		"bucket: {rate: 7/1h, burst: 100, grow: {step: 1/1h, max: 90/1h}}, tiers: {pro: {rate: 11/1h, burst: 200}}",
+		"window: {limit: 100, period: month, align: calendar}, tiers: {pro: {limit: 200}}",
+	}
+	var limits []*policy.Limit
+	for _, numbers := range shapes {
+		r := newRig(f, numbers)
+		r.secret = 1
+		r.take("plain", 30)
+		r.takeAs("pro", "tiered", 150)
+		snapshot := r.snapshot(f)
+		f.Add(snapshot[:len(snapshot)-sha256.Size], len(limits) == 1)
+		limits = append(limits, r.limit)
+	}
+	f.Fuzz(func(t *testing.T, body []byte, window bool) {
+		r := &rig{limit: limits[0], now: time.Date(2027, 1, 10, 0, 1, 0, 0, time.UTC)}
+		if window {
+			r.limit = limits[1]
+		}
+		var err error
+		sum := sha256.Sum256(body)
+		if r.Store, _, err = Restore(slices.Concat(body, sum[:]), []*policy.Limit{r.limit}, r.options()); err != nil {
+			return
+		}
+		for _, key := range []string{"plain", "tiered"} {
+			if c := r.take(key, 1); c.Remaining > r.limit.Rule.Size || c.Wait < 0 {
+				t.Errorf("%s got %+v", key, c.Outcome)
+			}
+		}
+		r.Sweep()
+		r.snapshot(t)
+	})
 }

@@ -31,10 +31,14 @@ type Store struct {
 	clock  clock
 	// bound finds a configured limit's table with no lock, by the limit's index.
 	bound atomic.Pointer[[]binding]
+	// ranks is the rank of the newest table's first shard.
+	ranks atomic.Int64
+
+	// whole is held to save, or to replace a table, so that no snapshot misses callers that are on the move.
+	whole sync.Mutex
 
 	mu     sync.Mutex
 	tables map[string]*table // by the limit's identity
-	made   int
 }
 
 type binding struct {
@@ -54,7 +58,8 @@ func New(o Options) *Store {
 }
 
 // Configure sets the limits in force. Balances carry over to a limit of the
-// same identity, under its new numbers; those of any other are dropped.
+// same identity, under its new numbers and its new cap; those of any other are
+// dropped. Calls of it must not overlap.
 func (s *Store) Configure(limits []*policy.Limit) {
 	bound := make([]binding, len(limits))
 	kept := map[string]*table{}
@@ -62,8 +67,7 @@ func (s *Store) Configure(limits []*policy.Limit) {
 		if l.Rule == nil {
 			continue
 		}
-		t := s.lookup(l)
-		t.configure(l, &s.clock)
+		t := s.configure(l)
 		bound[i], kept[l.Identity] = binding{l, t}, t
 	}
 	s.mu.Lock()
@@ -72,13 +76,33 @@ func (s *Store) Configure(limits []*policy.Limit) {
 	s.bound.Store(&bound)
 }
 
+// configure returns the limit's table, which is a new one if its cap calls for other shards.
+func (s *Store) configure(l *policy.Limit) *table {
+	t := s.lookup(l)
+	if len(t.shards) == shardsFor(l) {
+		t.configure(l, &s.clock, nil)
+		return t
+	}
+	s.whole.Lock()
+	defer s.whole.Unlock()
+	next := s.newTable(l)
+	t.configure(l, &s.clock, next)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.tables[l.Identity] = next
+	return next
+}
+
+func (s *Store) newTable(l *policy.Limit) *table {
+	return newTable(l, s.ranks.Add(mostShards), s.clock.epoch())
+}
+
 func (s *Store) lookup(l *policy.Limit) *table {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	t := s.tables[l.Identity]
 	if t == nil {
-		t = newTable(l, s.made, s.clock.epoch())
-		s.made += len(t.shards)
+		t = s.newTable(l)
 		s.tables[l.Identity] = t
 	}
 	return t
@@ -121,7 +145,9 @@ func (s *Store) AdmitOne(c *counter.Charge) {
 			state = r.Unpack(*word, sh.epoch, now)
 		}
 		if state, next, ok := r.TakePacked(state, sh.epoch, c.Amount); ok {
-			*word, sh.changed = next, true
+			if *word, sh.changed = next, true; c.Running {
+				sh.runLocked(hash, 1)
+			}
 			sh.mu.Unlock()
 			c.Taken = true
 			r.Describe(state, now, &c.Outcome)
@@ -131,11 +157,11 @@ func (s *Store) AdmitOne(c *counter.Charge) {
 	if lagging {
 		now = s.clock.steady()
 	}
-	e := entry{shard: sh, hash: hash}
+	e := entry{shard: sh.followLocked(hash), hash: hash}
 	e.loadLocked(r, now)
 	e.tryLocked(c)
 	e.finishLocked(c, true)
-	sh.mu.Unlock()
+	e.shard.mu.Unlock()
 }
 
 // Admit implements [counter.Store].
@@ -144,18 +170,15 @@ func (s *Store) Admit(_ context.Context, charges []counter.Charge) {
 		s.AdmitOne(&charges[0])
 		return
 	}
-	entries, shards := make([]entry, 0, 8), make([]*shard, 0, 8)
+	const usual = 4
+	entries := slices.Grow(make([]entry, 0, usual), len(charges))[:len(charges)]
 	steady := s.clock.steady()
 	for i := range charges {
-		entries = append(entries, entry{now: s.clock.from(steady, charges[i].Rule)})
-		entries[i].shard, entries[i].hash = s.locate(&charges[i])
-		shards = append(shards, entries[i].shard)
+		e := &entries[i]
+		e.now = s.clock.from(steady, charges[i].Rule)
+		e.shard, e.hash = s.locate(&charges[i])
 	}
-	slices.SortFunc(shards, func(a, b *shard) int { return cmp.Compare(a.rank, b.rank) })
-	shards = slices.Compact(shards)
-	for _, sh := range shards {
-		sh.mu.Lock()
-	}
+	shards := lockAll(entries, make([]*shard, 0, usual))
 	admitted := true
 	for i := range charges {
 		entries[i].loadLocked(charges[i].Rule, entries[i].now)
@@ -165,31 +188,89 @@ func (s *Store) Admit(_ context.Context, charges []counter.Charge) {
 	for i := range charges {
 		entries[i].finishLocked(&charges[i], admitted)
 	}
+	unlockAll(shards)
+}
+
+// lockAll locks the shards of the entries by rank, and returns them in room.
+func lockAll(entries []entry, room []*shard) []*shard {
+	for {
+		shards, sorted := room, true
+		for i := range entries {
+			sorted = sorted && (i == 0 || shards[i-1].rank < entries[i].shard.rank)
+			shards = append(shards, entries[i].shard)
+		}
+		if !sorted {
+			slices.SortFunc(shards, func(a, b *shard) int { return cmp.Compare(a.rank, b.rank) })
+			shards = slices.Compact(shards)
+		}
+		for _, sh := range shards {
+			sh.mu.Lock()
+		}
+		moved := false
+		for i := range entries {
+			if e := &entries[i]; e.shard.next != nil {
+				e.shard, moved = e.shard.next.shard(e.hash), true
+			}
+		}
+		if !moved {
+			return shards
+		}
+		unlockAll(shards)
+	}
+}
+
+func unlockAll(shards []*shard) {
 	for _, sh := range shards {
 		sh.mu.Unlock()
 	}
 }
 
-// Settle implements [counter.Store]. It also puts the new balance in each charge, unless its window has ended.
-// A charge's rule is as old as its call, so a caller stays under the numbers that it has now.
+// open locks a charge's shard for e.
+func (s *Store) open(e *entry, c *counter.Charge) {
+	sh, hash := s.locate(c)
+	e.shard, e.hash = sh.lock(hash), hash
+}
+
+// Settle implements [counter.Store].
 func (s *Store) Settle(charges []counter.Charge) {
 	for i := range charges {
-		var e entry
-		c := &charges[i]
-		e.shard, e.hash = s.locate(c)
-		now := s.clock.now(c.Rule)
-		e.shard.mu.Lock()
-		r := e.readLocked(c.Rule, now)
-		if r.Shape == meter.Window && r.Idle(e.state) {
-			r = c.Rule // the window that Adjust may reopen is the call's own
-		}
-		e.state = r.Adjust(e.state, e.now, c.Amount, c.Window)
-		e.storeLocked(r, &e.state)
-		e.shard.mu.Unlock()
-		if r.Shape != meter.Window || e.state.At == c.Window {
-			r.Describe(e.state, e.now, &c.Outcome)
-		}
+		s.SettleOne(&charges[i], charges[i].Amount)
 	}
+}
+
+// SettleOne is Settle for one charge, with its correction given apart.
+func (s *Store) SettleOne(c *counter.Charge, correction int64) {
+	var e entry
+	var now meter.Instant
+	if c.Rule.Shape != meter.Concurrency {
+		now = s.clock.now(c.Rule)
+	}
+	s.open(&e, c)
+	defer e.shard.mu.Unlock()
+	if e.adjustLocked(c, correction, now); c.Running {
+		e.shard.runLocked(e.hash, -1)
+	}
+}
+
+// TopUp adds to the hold of a call that runs on. It puts the new balance in the charge, unless its window has ended.
+func (s *Store) TopUp(c *counter.Charge, more int64) {
+	var e entry
+	now := s.clock.now(c.Rule)
+	s.open(&e, c)
+	defer e.shard.mu.Unlock()
+	if r := e.adjustLocked(c, more, now); r.Shape != meter.Window || e.state.At == c.Window {
+		r.Describe(e.state, e.now, &c.Outcome)
+	}
+}
+
+// Look implements [counter.Store].
+func (s *Store) Look(c *counter.Charge) {
+	var e entry
+	now := s.clock.now(c.Rule)
+	s.open(&e, c)
+	defer e.shard.mu.Unlock()
+	e.loadLocked(c.Rule, now)
+	c.Rule.Describe(e.state, e.now, &c.Outcome)
 }
 
 // Nodes implements [counter.Store].

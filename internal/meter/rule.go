@@ -148,6 +148,18 @@ func NewConcurrency(limit int64) (*Rule, error) {
 	return &Rule{Shape: Concurrency, Size: limit, Per: 1}, nil
 }
 
+// Check reports why a rule that was read back from storage is not one that the arithmetic can take.
+func (r *Rule) Check() error {
+	switch {
+	case r.Size < 0 || r.Size > MaxAmount || r.Per < 1 || r.Per > MaxOwed || r.Align > Calendar:
+	case r.Shape == Window && r.Per == 1 && r.Step == 0 && r.Period > 0 && r.Period <= MaxWait.Microseconds():
+		return Period{Length: duration(r.Period), Months: r.Months, Align: r.Align}.check()
+	case r.Shape == Bucket && r.Count >= 1 && r.Top >= r.Count && r.Top <= MaxAmount && r.Step >= 0 && r.Step <= MaxAmount && r.levels() <= MaxSteps:
+		return nil
+	}
+	return errors.New("its numbers are out of range")
+}
+
 // Span is a window's period, or the time in which a bucket refills amount units at a level of growth.
 func (r *Rule) Span(amount, level int64) time.Duration {
 	if r.Shape != Bucket {

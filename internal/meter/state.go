@@ -100,20 +100,27 @@ func (r *Rule) spend(owed wide, cost int64) (next, short wide) {
 	return next, next.minus(product(r.Size, r.Per))
 }
 
+// Remaining is the balance of a state in whole units, negative in debt.
+func (r *Rule) Remaining(s State) int64 {
+	if r.Per == 1 {
+		return r.Size - int64(s.owed.lo)
+	}
+	return r.Size - s.owed.over(r.Per)
+}
+
 // Describe reports the balance of a state that has been advanced to now.
 func (r *Rule) Describe(s State, now Instant, o *Outcome) {
 	*o = Outcome{}
+	o.Remaining = r.Remaining(s)
 	switch r.Shape {
 	case Bucket:
-		o.Remaining, o.Reset, o.Level = r.Size-s.owed.over(r.Per), duration(s.owed.over(r.count(s.Level))), s.Level
+		o.Reset, o.Level = duration(s.owed.over(r.count(s.Level))), s.Level
 	case Window:
-		end := s.At
-		if end == 0 {
-			end = r.WindowEnd(now)
+		if o.Window = s.At; s.At == 0 {
+			o.Window = r.WindowEnd(now)
 		}
-		o.Remaining, o.Reset, o.Window = r.Size-int64(s.owed.lo), duration(int64(end-now)), end
+		o.Reset = duration(int64(o.Window - now))
 	default:
-		o.Remaining = r.Size - int64(s.owed.lo)
 	}
 }
 
