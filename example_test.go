@@ -70,7 +70,7 @@ func ExampleGate_Limiter() {
 }
 
 func ExampleGate_Admit() {
-	ctx, gate := context.Background(), gateFor(weir.Limit{Name: "pages", Per: []string{"tenant"}, Unit: "pages", Window: "100/1d", OnFailure: weir.Closed})
+	ctx, gate := context.Background(), gateFor(weir.Limit{Name: "pages", Per: []string{"tenant"}, Unit: "pages", Hold: "5", Window: "100/1d", OnFailure: weir.Closed})
 	defer gate.Close()
 	render := func() int64 { return 95 }
 

@@ -1,7 +1,6 @@
 package weir
 
 import (
-	"context"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -9,9 +8,9 @@ import (
 	"sync"
 
 	"github.com/weir/weir/internal/counter"
-	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/internal/gate"
 	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/records"
 )
 
 // A Gate enforces a policy. It is safe for concurrent use.
@@ -39,6 +38,11 @@ func WithAttribute(name string, read func(*http.Request) string) Option {
 
 // WithCounters lets the policy name shared counters. Pass it redisstore.Open.
 func WithCounters(open counter.Opener) Option { return func(o *gate.Options) { o.Counters = open } }
+
+// WithRecords lets the policy use API keys, overrides, idempotency and runs.
+// Pass it sqlstore.Open. A policy that needs no records still opens no database,
+// until `weir override` makes one in its data_dir.
+func WithRecords(open records.Opener) Option { return func(o *gate.Options) { o.Records = open } }
 
 // WithSavedCounters keeps memory counters in the policy's data_dir, as weir serve
 // does, so that a restart hands out no new quota. Without it they end with the process.
@@ -91,14 +95,10 @@ func (g *Gate) Reload(p *Policy) (err error) {
 	return nil
 }
 
+// Saturation is a figure for an autoscaler: the work on offer over the last
+// five seconds or so, shed requests included, as a multiple of the policy's
+// capacity. 1 is full. It is 0 if the policy sets no capacity.
+func (g *Gate) Saturation() float64 { return g.inner.Capacity().Saturation }
+
 // Close releases the gate's stores. Stop serving first.
 func (g *Gate) Close() error { return g.inner.Close() }
-
-// ReportCost tells the middleware what the request whose context is ctx really
-// cost in a named unit, such as tokens, or in milliseconds of "time". The last
-// report before the handler returns counts. It does nothing if none of the
-// request's limits has that unit.
-func ReportCost(ctx context.Context, unit string, amount int64) {
-	unit = strings.ToLower(unit)
-	gate.ReportCost(ctx, unit, engine.Measure(unit, amount))
-}

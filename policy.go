@@ -46,6 +46,9 @@ type Limit struct {
 	Per []string
 	// Unit is "requests" if empty, "time", or a name of your own such as "tokens".
 	Unit string
+	// Hold is the estimate that a call is charged until its cost is known, such as "1000"
+	// tokens. If empty it is 1, or for time "100ms" and then the caller's recent mean.
+	Hold string
 	// Rate makes it a bucket that refills at, say, "100/1m" or "1000ms/s".
 	Rate string
 	// Burst is what that bucket holds, such as "20" or "1m". If empty, it is the rate's count.
@@ -75,7 +78,7 @@ func NewPolicy(limits ...Limit) (*Policy, error) {
 		if declared[l.Name] != nil {
 			return nil, fmt.Errorf("limit %q is declared twice", l.Name)
 		}
-		o := given(object{"per": append([]string{}, l.Per...), "unit": l.Unit, "on_failure": string(l.OnFailure)})
+		o := given(object{"per": append([]string{}, l.Per...), "unit": l.Unit, "hold": l.Hold, "on_failure": string(l.OnFailure)})
 		if l.Rate != "" || l.Burst != "" {
 			o["bucket"] = given(object{"rate": l.Rate, "burst": l.Burst})
 		}

@@ -4,14 +4,18 @@ import (
 	"context"
 	"strings"
 
+	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/internal/gate"
-	"github.com/weir/weir/internal/records"
 )
 
-// WithRecords lets the policy use API keys, overrides, idempotency and runs.
-// Pass it sqlstore.Open. A policy that needs no records still opens no database,
-// until `weir override` makes one in its data_dir.
-func WithRecords(open records.Opener) Option { return func(o *gate.Options) { o.Records = open } }
+// ReportCost tells the middleware what the request whose context is ctx really
+// cost in a named unit, such as tokens, or in milliseconds of "time". The last
+// report before the handler returns counts. It does nothing if none of the
+// request's limits has that unit.
+func ReportCost(ctx context.Context, unit string, amount int64) {
+	unit = strings.ToLower(unit)
+	gate.ReportCost(ctx, unit, engine.Measure(unit, amount))
+}
 
 // A Caller is who a key or a token says sent a request. What it does not say is empty.
 type Caller struct {
