@@ -15,7 +15,7 @@ const maxCharges = 4096
 // Admit decides the charges together. It waits for the policy's timeout at most,
 // on a cluster once for each slot. It does not give up when the context ends:
 // a caller could otherwise pass an open limit by hanging up.
-func (s *Store) Admit(_ context.Context, charges []counter.Charge) {
+func (s *store) Admit(_ context.Context, charges []counter.Charge) {
 	ops := make([]op, 0, 4)
 	for i := range charges {
 		c := &charges[i]
@@ -24,7 +24,7 @@ func (s *Store) Admit(_ context.Context, charges []counter.Charge) {
 			o.kind = shadow
 		}
 		if c.Rule.Shape == meter.Concurrency && c.Amount > 0 {
-			o.mark = newLeaseID()
+			o.mark = newID()
 		}
 		o.settled = s.refusals.settlements(o.key).Load()
 		ops, c.Taken, c.Lease = append(ops, o), false, 0
@@ -81,7 +81,7 @@ func describe(c *counter.Charge, state meter.State, now meter.Instant) {
 // decideBySlot charges a cluster's slots in turn. Once one blocks, it only looks
 // at the rest, and refunds the earlier ones. The narrowest limit goes first, so
 // that a caller who is over its own never touches one that others share.
-func (s *Store) decideBySlot(ops []op, charges []counter.Charge) {
+func (s *store) decideBySlot(ops []op, charges []counter.Charge) {
 	slices.SortStableFunc(ops, func(x, y op) int {
 		return cmp.Or(cmp.Compare(breadth(&charges[x.charge]), breadth(&charges[y.charge])),
 			cmp.Compare(x.rule.Size/max(x.amount, 1), y.rule.Size/max(y.amount, 1)))
@@ -124,7 +124,7 @@ func breadth(c *counter.Charge) int {
 	return 0
 }
 
-func (s *Store) refund(ops []op) {
+func (s *store) refund(ops []op) {
 	for i := range ops {
 		if o := &ops[i]; o.taken {
 			o.settled = s.post(o.undo())
@@ -134,7 +134,7 @@ func (s *Store) refund(ops []op) {
 }
 
 // Settle queues the corrections ahead of every later admission. Those that meet an outage wait for its end.
-func (s *Store) Settle(charges []counter.Charge) {
+func (s *store) Settle(charges []counter.Charge) {
 	for i := range charges {
 		c := &charges[i]
 		o := op{key: s.layout.key(c), kind: settle, rule: c.Rule, mark: int64(c.Window)}
@@ -148,7 +148,14 @@ func (s *Store) Settle(charges []counter.Charge) {
 }
 
 // post queues a settlement, and only then voids what is remembered of its key.
-func (s *Store) post(settlement op) (settled uint32) {
+func (s *store) post(settlement op) (settled uint32) {
 	s.lane(settlement.tag).post(settlement)
 	return s.refusals.settlements(settlement.key).Add(1)
+}
+
+// Look reads a balance. It waits for the policy's timeout at most.
+func (s *store) Look(c *counter.Charge) {
+	ops := []op{{key: s.layout.key(c), kind: look, rule: c.Rule}}
+	s.lane(ops[0].tag).decide(ops)
+	ops[0].report(c)
 }

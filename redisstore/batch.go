@@ -17,14 +17,15 @@ import (
 
 // A batch is the work of one round trip.
 type batch struct {
-	lane   *lane
+	lane *lane
+	// doubts are earlier scripts whose replies were lost.
+	doubts []script
 	chores []op
 	calls  []*call
 	// away is the calls as the alarm sees them during the round trip. The lane's mutex guards it.
 	away []*call
-	// receipt is set for a lone caller, and unheard is its request if that may have run unanswered.
+	// receipt is that of the last round trip. It has no book if the work is harmless to repeat or to lose.
 	receipt receipt
-	unheard []op
 
 	encoder encoder
 	scripts []script
@@ -33,14 +34,14 @@ type batch struct {
 }
 
 func newBatch(l *lane) *batch {
-	return &batch{lane: l, encoder: newEncoder(l.store.layout, l.store.leases.length)}
+	return &batch{lane: l, receipt: receipt{book: newID()}, encoder: newEncoder(l.store.layout, l.store.leases.length)}
 }
 
 // send makes the round trip and answers the calls. It leaves in b the work that
-// is known not to have been done, and that is worth another try. The script admits
-// nothing if it starts more than span from now.
+// is worth another try. The script admits nothing if it starts more than span from now.
 func (b *batch) send(ctx context.Context, span time.Duration) {
 	l, s := b.lane, b.lane.store
+	b.receipt.serial++
 	if b.split(); len(b.scripts) == 0 {
 		return
 	}
@@ -70,13 +71,13 @@ func (b *batch) send(ctx context.Context, span time.Duration) {
 	b.receive(sent, s.uptime())
 }
 
-// split makes one script for each hash tag.
+// split makes one script for each hash tag, after those in doubt.
 func (b *batch) split() {
 	if b.lane.store.layout.cluster {
 		slices.SortStableFunc(b.chores, func(x, y op) int { return cmp.Compare(x.tag, y.tag) })
 		slices.SortStableFunc(b.calls, func(x, y *call) int { return cmp.Compare(x.ops[0].tag, y.ops[0].tag) })
 	}
-	b.scripts = b.scripts[:0]
+	b.scripts, b.doubts = append(b.scripts[:0], b.doubts...), nil
 	for chores, calls := b.chores, b.calls; len(chores)+len(calls) > 0; {
 		tag := uint16(clusterTags)
 		if len(chores) > 0 {
@@ -92,7 +93,7 @@ func (b *batch) split() {
 		for m < len(calls) && calls[m].ops[0].tag == tag {
 			m++
 		}
-		b.scripts = append(b.scripts, script{chores: chores[:n], calls: calls[:m], receipt: b.receipt})
+		b.scripts = append(b.scripts, script{tag: tag, chores: chores[:n], calls: calls[:m], receipt: b.receipt})
 		chores, calls = chores[n:], calls[m:]
 	}
 }
@@ -110,8 +111,9 @@ func (b *batch) receive(sent, received time.Duration) {
 			now, err = decode(reply, s.calls)
 		}
 		if now != 0 {
-			l.skew.Store(int64(now) - received.Microseconds())
-			l.loaded.Store(true)
+			if l.loaded.Store(true); !s.isDoubt() { // a receipt has the time of long ago
+				l.skew.Store(int64(now) - received.Microseconds())
+			}
 		}
 		switch {
 		case err == nil:
@@ -121,14 +123,20 @@ func (b *batch) receive(sent, received time.Duration) {
 			}
 			b.answer(s)
 		case errors.Is(err, errUntimely):
-			b.again.calls = append(b.again.calls, s.calls...)
+			if !s.isDoubt() {
+				b.again.calls = append(b.again.calls, s.calls...)
+			}
 		case redis.HasErrorPrefix(err, "NOSCRIPT"), redis.IsTryAgainError(err):
 			migrating = migrating || redis.IsTryAgainError(err)
 			l.loaded.Store(false)
-			b.again.chores, b.again.calls = append(b.again.chores, s.chores...), append(b.again.calls, s.calls...)
+			if s.isDoubt() {
+				b.doubts = append(b.doubts, *s)
+			} else {
+				b.again.chores, b.again.calls = append(b.again.chores, s.chores...), append(b.again.calls, s.calls...)
+			}
 		default:
 			failure = err
-			b.fail(s, mayHaveRun(err))
+			b.fail(s, err)
 		}
 	}
 	b.chores, b.again.chores = b.again.chores, b.chores
@@ -150,38 +158,35 @@ func (b *batch) receive(sent, received time.Duration) {
 // answer wakes the callers, and gives back what was taken for one that has left.
 func (b *batch) answer(s *script) {
 	for _, c := range s.calls {
-		if !c.finish(answered) {
-			b.again.chores = appendRefunds(b.again.chores, c.ops)
+		if c.finish(answered) {
+			continue
 		}
-	}
-}
-
-func appendRefunds(chores, answered []op) []op {
-	for _, o := range answered {
-		if o.taken {
-			chores = append(chores, o.undo())
-		}
-	}
-	return chores
-}
-
-// fail turns the callers away. If the script may have run, only the release of a
-// lease is safe to repeat, and any lease that it may have granted is released too.
-func (b *batch) fail(s *script, mayHaveRun bool) {
-	for _, o := range s.chores {
-		if o.kind == settle && (!mayHaveRun || o.rule.Shape == meter.Concurrency) {
-			b.again.chores = append(b.again.chores, o)
-		}
-	}
-	for _, c := range s.calls {
 		for _, o := range c.ops {
-			if mayHaveRun && o.rule.Shape == meter.Concurrency && o.mark != 0 {
+			if o.taken {
 				b.again.chores = append(b.again.chores, o.undo())
 			}
 		}
-		if mayHaveRun && s.receipt.serial != "" {
-			b.unheard = slices.Clone(c.ops)
+	}
+}
+
+// fail turns the callers away, and keeps what must be sent again.
+func (b *batch) fail(s *script, err error) {
+	switch {
+	case s.receipt.book == 0:
+	case errors.Is(err, errGarbled), strings.Contains(err.Error(), "user_script"):
+		// Something else has written to its keys, so it would only fail again. Its leases lapse.
+	case s.isDoubt():
+		b.doubts = append(b.doubts, *s)
+	case mayHaveRun(err):
+		b.doubts, b.receipt.book = append(b.doubts, s.doubt()), newID()
+	default:
+		for _, o := range s.chores {
+			if o.kind == settle {
+				b.again.chores = append(b.again.chores, o)
+			}
 		}
+	}
+	for _, c := range s.calls {
 		c.finish(failed)
 	}
 }
@@ -191,8 +196,6 @@ func mayHaveRun(err error) bool {
 	if op, ok := errors.AsType[*net.OpError](err); ok {
 		return op.Op != "dial"
 	}
-	if _, replied := errors.AsType[redis.Error](err); replied {
-		return strings.Contains(err.Error(), "user_script")
-	}
-	return !errors.Is(err, redis.ErrClusterTopologyUnhealthy)
+	_, declined := errors.AsType[redis.Error](err)
+	return !declined && !errors.Is(err, redis.ErrClusterTopologyUnhealthy)
 }

@@ -92,19 +92,24 @@ local STATE, STATE_SIZE = '<BI7I7I7I7HI7I6', 44
 local MAX_OWED, MAX_EXPIRY = 4e15, 9e12
 
 local call, encode, decode = redis.call, struct.pack, struct.unpack
-local keys, input, serial, lib = KEYS, ARGV[1], ARGV[2], nil
-local counters = serial and #keys - 1 or #keys -- a receipt's key comes last
+local keys, input, lib = KEYS, ARGV[1], nil
+local serial, void, from, till, lease, pos = decode('<dddddd', input)
+local counters = serial > 0 and #keys - 1 or #keys -- a receipt's key comes last
 local time = call('TIME')
 local now = time[1] * 1e6 + time[2]
-local from, till, lease, pos = decode('<dddd', input)
 local untimely = now < from or now > till
 
 -- values holds each key as the batch has left it so far: a packed state, or a
 -- number of leases, or nil if it must be read again. A state is written at the
 -- end if it has an entry in expiries: its new expiry, or true to keep the one it
 -- has, which costs a third as much.
-local values, expiries = call('MGET', unpack(keys, 1, counters)), {}
-local reply, replies = { encode('<BI7', untimely and 1 or 0, now), unpack(keys) }, 1 -- the keys only make room
+local values, expiries = call('MGET', unpack(keys)), {}
+
+-- A reply has the serial in its head, and is its own receipt.
+local receipt = serial > 0 and values[#keys]
+if receipt and decode('<d', receipt, 9) == serial then return receipt end
+local reply, replies = { encode('<BI7d', untimely and 1 or 0, now, serial), unpack(keys) }, 1 -- the keys only make room
+if void > 0 and now > void then return reply[1] end
 
 -- The operations of one request are applied as if it will be admitted. If one
 -- of them blocks, the earlier ones are undone and all are read again, unspent.
@@ -271,5 +276,5 @@ for k = 1, next(expiries) and counters or 0 do
   end
 end
 reply = table.concat(reply, '', 1, replies)
-if serial then call('SET', keys[#keys], serial .. reply, 'EX', '60') end
+if serial > 0 then call('SET', keys[#keys], reply, 'EX', '600') end
 return reply

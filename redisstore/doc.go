@@ -30,11 +30,12 @@
 // span of the store's clock in which it may admit, which ends before the node
 // stops listening, so a frozen server that wakes to an old batch only settles.
 //
-// That leaves a reply that is lost after the script ran. Nothing is sent twice
-// but the release of a lease, which is harmless to repeat. The holds of that one
-// batch stand, so the error is on the side of refusing. A lone caller cannot
-// stay for a late reply, so the script leaves it a copy, which the node reads
-// afterwards if it must.
+// That leaves a reply that never comes, for which the node cannot tell whether
+// the script ran. So each script leaves a copy of its reply, a receipt, in the
+// same atomic step as its work. The node sends the script again, with only its
+// settlements, ahead of any later work. Whichever of the two runs second finds
+// the receipt, does nothing and repeats the reply. Each settlement is thus made
+// once, and the node learns what to give back.
 //
 // # Cluster
 //

@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"regexp"
+	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -85,7 +87,7 @@ func TestCluster(t *testing.T) {
 		s, l := start(t, p), ct.Limit(ct.Bucket(1, time.Hour), "tenant")
 		ct.Crowd(900, func(i int) bool { return ct.Admit(s, ct.Charge(l, "{a}"+strconv.Itoa(i), 1)).Taken })
 		for _, master := range cluster.Masters {
-			if n := len(master.Do("keys", p.Namespace+":*").([]any)); n < 200 || n > 400 {
+			if n := len(master.Do("keys", p.Namespace+":*}"+strings.Repeat("?", 20)).([]any)); n < 200 || n > 400 {
 				t.Errorf("a master has %d of 900 callers", n)
 			}
 		}
@@ -141,12 +143,11 @@ func TestCluster(t *testing.T) {
 			from.Do("migrate", "127.0.0.1", testbed.Port(to.Addr), key, 0, 60_000)
 		}
 		go crowd()
-		total := <-won + <-won
 		for _, master := range []*testbed.Redis{to, from} {
 			master.Do("cluster", "setslot", slot, "node", to.Do("cluster", "myid"))
 		}
 		go crowd()
-		if total += <-won; total != 299 {
+		if total := <-won + <-won + <-won; total != 299 {
 			t.Errorf("admitted %d, want 299", total)
 		}
 	})
@@ -186,8 +187,8 @@ func TestKeysExpireAndHoldOnlyDigests(t *testing.T) {
 	// The digest is part of the stored format: to change it is to forget every balance.
 	server.AwaitReply("3", "exists", "shop:1:nodes", "shop:1:marker", "shop:1:DIAA8zKXHFlaHhLVQpw4")
 	names := server.Client.Keys(t.Context(), "*").Val()
-	if len(names) != 6 {
-		t.Errorf("the keys are %q, want six", names)
+	if counters := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return strings.Contains(name, "receipt") }); len(counters) != 5 {
+		t.Errorf("the keys are %q, want five and the receipts", names)
 	}
 	for _, name := range names {
 		dump, life := server.Client.Dump(t.Context(), name).Val(), server.Client.PTTL(t.Context(), name).Val()

@@ -55,9 +55,9 @@ func (l layout) appendName(b []byte, k key) []byte {
 	return base64.RawURLEncoding.AppendEncode(b, k.digest[:])
 }
 
-// receipt names the copy of the last reply to a node's lone caller.
-func (l layout) receipt(tag uint16, node int64) string {
-	return string(strconv.AppendInt(append(l.appendStem(make([]byte, 0, 64), tag), "receipt:"...), node, 16))
+// appendReceipt names the latest receipt of a book.
+func (l layout) appendReceipt(b []byte, tag uint16, book int64) []byte {
+	return strconv.AppendInt(append(l.appendStem(b, tag), "receipt:"...), book, 16)
 }
 
 // marker names the value by which a node tells that a shard has lost its data.

@@ -28,7 +28,7 @@ var errTimeout = errors.New("no answer within the timeout")
 
 // A lane is the queue and the breaker of one server, or of one shard of a cluster.
 type lane struct {
-	store *Store
+	store *store
 	// tag is a hash tag that the shard serves.
 	tag uint16
 	// name is the address of the server.
@@ -40,17 +40,17 @@ type lane struct {
 	loaded atomic.Bool
 	// nodes is how many nodes were last seen on the shard.
 	nodes atomic.Int64
-	// alone is the batch of a caller who finds the lane idle, and serial counts such callers.
-	alone  *batch
-	serial uint64
+	// alone is the batch of a caller who finds the lane idle.
+	alone *batch
 	// poke brings the next heartbeat forward.
 	poke chan struct{}
 
 	mu     sync.Mutex
 	work   sync.Cond
+	doubts []script
 	chores []op
 	calls  []*call
-	// flying counts the batches under way. While one of them has chores, settling holds back the rest.
+	// flying counts the batches under way. While one of them has doubts or chores, settling holds back the rest.
 	flying   int
 	settling bool
 	strikes  int
@@ -68,6 +68,8 @@ type lane struct {
 
 func (l *lane) downLocked() bool { return l.strikes >= maxStrikes }
 
+func (l *lane) waitingLocked() int { return len(l.doubts) + len(l.chores) + len(l.calls) }
+
 // decide sends ops as one request, and reports whether they were answered.
 func (l *lane) decide(ops []op) bool {
 	// The timeout is a promise to the caller, so a twentieth of it is kept for waking up.
@@ -79,7 +81,7 @@ func (l *lane) decide(ops []op) bool {
 		l.mu.Unlock()
 		calls.Put(c)
 		return false
-	case l.flying+len(l.calls)+len(l.chores) == 0:
+	case l.flying+l.waitingLocked() == 0:
 		ctx := l.leaveAloneLocked(c)
 		l.mu.Unlock()
 		l.sendAlone(ctx, c)
@@ -116,7 +118,7 @@ func (l *lane) post(chore op) {
 // flush sends batches until the lane is closed and has nothing that it can send.
 func (l *lane) flush(b *batch) {
 	for l.fill(b) {
-		settling := len(b.chores) > 0
+		settling := len(b.doubts)+len(b.chores) > 0
 		b.send(l.store.life, l.store.patience/2)
 		l.land(b, settling)
 	}
@@ -138,7 +140,8 @@ func (l *lane) land(b *batch, settling bool) bool {
 	for _, c := range b.calls {
 		l.setAlarmLocked(c.deadline)
 	}
-	if len(b.chores)+len(b.calls) > 0 {
+	if len(b.doubts)+len(b.chores)+len(b.calls) > 0 {
+		l.doubts = append(l.doubts, b.doubts...)
 		l.chores, l.calls = slices.Insert(l.chores, 0, b.chores...), slices.Insert(l.calls, 0, b.calls...)
 		l.turnAwayLocked()
 	}
@@ -151,10 +154,10 @@ func (l *lane) readyLocked() bool {
 	if l.flying >= eagerBatches {
 		least = goodBatch
 	}
-	return !l.settling && !l.downLocked() && len(l.chores)+len(l.calls) >= least
+	return !l.settling && !l.downLocked() && l.waitingLocked() >= least
 }
 
-// fill waits for work and moves it to b, the chores ahead of every call.
+// fill waits for work and moves it to b: the doubts, the chores, and then calls.
 func (l *lane) fill(b *batch) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -164,9 +167,14 @@ func (l *lane) fill(b *batch) bool {
 		}
 		l.work.Wait()
 	}
-	size := min(len(l.chores), maxBatch)
-	b.chores, l.chores = append(b.chores[:0], l.chores[:size]...), slices.Delete(l.chores, 0, size)
-	b.calls = b.calls[:0]
+	size := 0 // doubts count, so that they cannot pile up
+	b.doubts, l.doubts = l.doubts, nil
+	for _, d := range b.doubts {
+		size += len(d.chores) + len(d.calls)
+	}
+	chores := min(len(l.chores), max(0, maxBatch-size))
+	b.chores, l.chores = append(b.chores[:0], l.chores[:chores]...), slices.Delete(l.chores, 0, chores)
+	b.calls, size = b.calls[:0], size+chores
 	next, most := 0, maxBatch
 	if size == 0 { // then other batches may follow at once
 		most = min(max(goodBatch, len(l.calls)/flushers), maxBatch)
@@ -178,7 +186,7 @@ func (l *lane) fill(b *batch) bool {
 	}
 	l.calls, b.away = slices.Delete(l.calls, 0, next), append(b.away[:0], b.calls...)
 	l.flying++
-	l.settling = len(b.chores) > 0
+	l.settling = len(b.doubts)+len(b.chores) > 0
 	if l.readyLocked() {
 		l.work.Signal()
 	}

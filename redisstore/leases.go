@@ -21,8 +21,8 @@ type leases struct {
 	held [leaseGroups]map[int64]op
 }
 
-// newLeaseID returns an id that is not zero and that the script's floats hold.
-func newLeaseID() int64 { return 1 + rand.Int64N(1<<53-1) }
+// newID returns an id that is not zero and that the script's floats hold.
+func newID() int64 { return 1 + rand.Int64N(1<<53-1) }
 
 func (l *leases) add(granted op) {
 	l.mu.Lock()
@@ -42,7 +42,7 @@ func (l *leases) remove(id int64) {
 }
 
 // renewLeases runs until the store is closed. A renewal also restores a lease that the server has lost.
-func (s *Store) renewLeases() {
+func (s *store) renewLeases() {
 	turn := s.leases.length / renewals / leaseGroups
 	var next int64
 	s.every(turn, func() {

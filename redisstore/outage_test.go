@@ -4,6 +4,7 @@ package redisstore
 
 import (
 	"strconv"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -83,7 +84,7 @@ func (n *node) admitAlone(t *testing.T, request ...counter.Charge) []counter.Cha
 	testbed.Eventually(t, "an idle node", func() bool {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		return l.flying+len(l.calls)+len(l.chores) == 0 && !l.downLocked()
+		return l.flying+l.waitingLocked() == 0 && !l.downLocked()
 	})
 	return ct.AdmitAll(n, request...)
 }
@@ -147,7 +148,7 @@ func TestACallThatNeverRanIsGivenNothingBack(t *testing.T) {
 	testbed.Eventually(t, "the same balance", func() bool { return s.admitAlone(t, c)[0].Remaining == left })
 }
 
-func TestALostReplyIsNeverChargedTwice(t *testing.T) {
+func TestACutConnectionLeavesTheCountsExact(t *testing.T) {
 	t.Parallel()
 	for scheme, config := range map[string][]string{
 		"redis":         nil,
@@ -167,23 +168,62 @@ func TestALostReplyIsNeverChargedTwice(t *testing.T) {
 			name := s.layout.appendName(nil, s.layout.key(&tokens))
 			held := counted(t, s, tokens)
 
-			// A batch's holds stand, and a lone caller's come back.
-			for _, admit := range []func(*testing.T, ...counter.Charge) []counter.Charge{s.admitInBatch, s.admitAlone} {
-				network.lose.Store(&name)
-				if got := admit(t, tokens, slot); got[0].Verdict != meter.Unknown || got[1].Taken {
-					t.Fatalf("got %+v with no reply", got)
+			want := held.Remaining
+			for lost, cut := range map[string]*atomic.Pointer[[]byte]{"reply": &network.lose, "command": &network.swallow} {
+				for _, admit := range []func(*testing.T, ...counter.Charge) []counter.Charge{s.admitInBatch, s.admitAlone} {
+					cut.Store(&name)
+					if got := admit(t, tokens, slot); got[0].Verdict != meter.Unknown || got[1].Taken {
+						t.Fatalf("got %+v with a lost %s", got, lost)
+					}
+					awaitBalance(t, s, slot, 1)
+					awaitBalance(t, s, tokens, want)
 				}
-				awaitBalance(t, s, slot, 1)
-				awaitBalance(t, s, tokens, 800)
-			}
 
-			network.lose.Store(&name)
-			ct.Settle(s, held, -30)
-			testbed.Eventually(t, "the cut", func() bool { return network.lose.Load() == nil })
-			if got := counted(t, s, tokens); got.Remaining != 730 {
-				t.Errorf("%d remain, want 730", got.Remaining)
+				cut.Store(&name)
+				ct.Settle(s, held, 30)
+				testbed.Eventually(t, "the cut", func() bool { return cut.Load() == nil })
+				if want -= 130; counted(t, s, tokens).Remaining != want {
+					t.Fatalf("a settlement with a lost %s left %d, want %d", lost, balance(s, tokens).Remaining, want)
+				}
 			}
 		})
+	}
+}
+
+func TestAScriptAndItsDoubtTakeEffectOnce(t *testing.T) {
+	t.Parallel()
+	server := testbed.StartRedis(t)
+	s := start(t, settings(server.URL))
+	for name, test := range map[string]struct {
+		order []string
+		age   time.Duration
+		want  int64
+	}{
+		"in order":                     {[]string{"script", "doubt", "doubt"}, 0, 870},
+		"the script is overtaken":      {[]string{"doubt", "script"}, 0, 970},
+		"the receipt may have expired": {[]string{"doubt"}, receiptLife + time.Minute, 1000},
+	} {
+		tokens, sent := hourly(1000, 100), meter.At(time.Now().Add(-test.age))
+		k := s.layout.key(&tokens)
+		first := script{
+			chores:  []op{{key: k, kind: settle, rule: tokens.Rule, amount: 30}},
+			calls:   []*call{newCall([]op{{key: k, kind: take, rule: tokens.Rule, amount: 100}})},
+			receipt: receipt{newID(), 1}, from: sent,
+		}
+		scripts := map[string]*script{"script": &first, "doubt": new(first.doubt())}
+		for _, next := range test.order {
+			newBatch(s.lane(0)).encoder.encode(scripts[next], "eval", source, sent, sent+60e6)
+			if err := server.Client.Process(t.Context(), scripts[next]); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if left := balance(s, tokens).Remaining; left != test.want {
+			t.Errorf("%s: %d remain, want %d", name, left, test.want)
+		}
+		life := server.Client.TTL(t.Context(), string(s.layout.appendReceipt(nil, 0, first.receipt.book))).Val()
+		if test.age == 0 && (life > receiptLife || life < receiptLife-time.Minute) {
+			t.Errorf("%s: the receipt lasts %v, want %v", name, life, receiptLife)
+		}
 	}
 }
 
@@ -320,6 +360,12 @@ func TestAShardThatIsDownAffectsOnlyItsOwnCharges(t *testing.T) {
 		t.Errorf("got %+v from a shard that has failed", got)
 	}
 
+	defer func() { //DEBUG
+		t.Log("DEBUG before", before, balance(s, lost).Outcome, balance(newcomer, lost).Outcome, replica.Addr, sick.Addr)
+		for _, r := range []*testbed.Redis{cluster.Masters[0], cluster.Masters[2], replica} {
+			t.Log("DEBUG\n", r.Do("cluster", "nodes"))
+		}
+	}()
 	replica.Do("cluster", "failover", "takeover")
 	awaitBalance(t, newcomer, lost, before)
 	awaitBalance(t, s, lost, before)

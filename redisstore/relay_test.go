@@ -18,6 +18,8 @@ type relay struct {
 	delay sync.RWMutex
 	// lose cuts the connection in place of the reply to the next command that contains it.
 	lose atomic.Pointer[[]byte]
+	// swallow cuts it in place of that command.
+	swallow atomic.Pointer[[]byte]
 }
 
 func startRelay(t *testing.T, target string) *relay {
@@ -56,6 +58,9 @@ func (r *relay) serve(client net.Conn) {
 		_, _ = io.Copy(writer(func(b []byte) (int, error) {
 			if text := r.lose.Load(); text != nil && bytes.Contains(b, *text) {
 				cut.Store(r.lose.CompareAndSwap(text, nil))
+			}
+			if text := r.swallow.Load(); text != nil && bytes.Contains(b, *text) && r.swallow.CompareAndSwap(text, nil) {
+				return 0, io.EOF
 			}
 			return server.Write(b)
 		}), client)

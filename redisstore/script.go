@@ -60,10 +60,14 @@ func (o op) undo() op {
 // A script is one call of decide.lua: the chores and calls of a batch that share a hash tag.
 type script struct {
 	*redis.Cmd
-	chores []op
-	calls  []*call
-	// receipt, if it has a serial, is where the script leaves a copy of its reply.
+	tag     uint16
+	chores  []op
+	calls   []*call
 	receipt receipt
+	// from is the earliest time at which it may admit, on the store's clock.
+	from meter.Instant
+	// void is set for a doubt. It is when the receipt may be gone, so that the doubt must do nothing.
+	void meter.Instant
 }
 
 // NoRetry keeps the client from sending the script again when its reply is lost.
@@ -92,17 +96,21 @@ func newEncoder(l layout, lease time.Duration) encoder {
 	return encoder{layout: l, lease: lease, places: map[key]uint16{}, offsets: map[*meter.Rule]uint32{}}
 }
 
-// encode prepares s to run if the store's clock is between from and till. verb
+// encode prepares s to admit if the store's clock is between from and till. verb
 // and body are EVAL and the source, or EVALSHA and its hash.
 func (e *encoder) encode(s *script, verb, body any, from, till meter.Instant) {
 	clear(e.places)
 	clear(e.offsets)
-	e.from, e.till, e.run = from, till, nil
-	e.head, e.names, e.ops, e.ends = appendNumbers(e.head[:0], 0, 0, 0, 0), e.names[:0], e.ops[:0], e.ends[:0]
+	calls := s.calls
+	if s.isDoubt() {
+		calls, till = nil, 0
+	}
+	s.from, e.from, e.till, e.run = from, from, till, nil
+	e.head, e.names, e.ops, e.ends = appendNumbers(e.head[:0], 0, 0, 0, 0, 0, 0), e.names[:0], e.ops[:0], e.ends[:0]
 	for i := range s.chores {
 		e.add(&s.chores[i], false)
 	}
-	for _, c := range s.calls {
+	for _, c := range calls {
 		for i := range c.ops {
 			e.add(&c.ops[i], i+1 < len(c.ops))
 		}
@@ -110,22 +118,23 @@ func (e *encoder) encode(s *script, verb, body any, from, till meter.Instant) {
 			e.run = &c.ops[0]
 		}
 	}
-	appendNumbers(e.head[:0], int64(from), int64(e.till), e.lease.Microseconds(), int64(len(e.head)+1)) // in place of the zeros
+	var serial int64
+	if s.receipt.book != 0 {
+		e.names = e.layout.appendReceipt(e.names, s.tag, s.receipt.book)
+		e.ends, serial = append(e.ends, len(e.names)), s.receipt.serial
+	}
+	// This takes the place of the zeros.
+	appendNumbers(e.head[:0], serial, int64(s.void), int64(from), int64(e.till), e.lease.Microseconds(), int64(len(e.head)+1))
 
-	text, start := string(e.names)+string(e.head)+string(e.ops), 0
-	args := append(make([]any, 0, len(e.ends)+6), verb, body, len(e.ends))
-	names := make([]string, len(e.ends)) // an argument that is a pointer needs no allocation of its own
+	text, start, keys := string(e.names)+string(e.head)+string(e.ops), 0, len(e.ends)
+	e.ends = append(e.ends, len(text))
+	args := append(make([]any, 0, keys+4), verb, body, keys)
+	parts := make([]string, keys+1) // an argument that is a pointer needs no allocation of its own
 	for i, end := range e.ends {
-		names[i], start = text[start:end], end
-		args = append(args, &names[i])
+		parts[i], start = text[start:end], end
+		args = append(args, &parts[i])
 	}
-	args[3] = names[0] // the client finds the shard by it
-	if s.receipt.serial == "" {
-		args = append(args, text[start:])
-	} else {
-		args = append(args, s.receipt.name, text[start:], s.receipt.serial)
-		args[2] = len(e.ends) + 1
-	}
+	args[3] = parts[0] // the client finds the shard by it
 	s.Cmd = redis.NewCmd(context.Background(), args...)
 	s.SetFirstKeyPos(3)
 }
@@ -212,12 +221,14 @@ var (
 // errUntimely the settlements were applied, and nothing else was.
 func decode(reply string, calls []*call) (meter.Instant, error) {
 	// An answer is a state, as the script lays it out, or only its head.
-	const header, head, whole, headOnly = 8, 15, 44, 2
+	const header, head, whole, headOnly = 16, 15, 44, 2
 	if len(reply) < header {
 		return 0, errGarbled
 	}
 	now, rest := meter.Instant(field(reply, 1, 7)), reply[header:]
-	if reply[0] == 1 {
+	if now == 0 || now > meter.LastInstant {
+		return 0, errGarbled
+	} else if reply[0] == 1 {
 		return now, errUntimely
 	}
 	for _, c := range calls {
@@ -230,9 +241,12 @@ func decode(reply string, calls []*call) (meter.Instant, error) {
 			default:
 				return 0, errGarbled
 			}
-			o := &c.ops[i]
+			o, units, at := &c.ops[i], field(rest, 1, 7), meter.Instant(field(rest, 8, 7))
+			if !o.rule.CanOwe(units, part, at, level) {
+				return 0, errGarbled
+			}
 			o.now, o.taken = now, rest[0] != 0
-			o.state, rest = o.rule.Owing(field(rest, 1, 7), part, meter.Instant(field(rest, 8, 7)), level), rest[size:]
+			o.state, rest = o.rule.Owing(units, part, at, level), rest[size:]
 		}
 	}
 	if rest != "" {

@@ -10,10 +10,10 @@ import (
 )
 
 // lane returns the lane that serves a hash tag.
-func (s *Store) lane(tag uint16) *lane { return s.routes[tag].Load() }
+func (s *store) lane(tag uint16) *lane { return s.routes[tag].Load() }
 
 // server returns the client of the one server that has a hash tag.
-func (s *Store) server(tag uint16) (*redis.Client, error) {
+func (s *store) server(tag uint16) (*redis.Client, error) {
 	if cluster, ok := s.client.(*redis.ClusterClient); ok {
 		return cluster.MasterForKey(s.life, s.layout.marker(tag))
 	}
@@ -24,7 +24,7 @@ func (s *Store) server(tag uint16) (*redis.Client, error) {
 func (l *lane) address() string { return *l.name.Load() }
 
 // openLane returns the lane that is named for a tag, and starts it if it is new.
-func (s *Store) openLane(tag uint16, greeting *sync.WaitGroup) *lane {
+func (s *store) openLane(tag uint16, greeting *sync.WaitGroup) *lane {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	l := s.lanes[tag]
@@ -54,7 +54,7 @@ func (s *Store) openLane(tag uint16, greeting *sync.WaitGroup) *lane {
 // up no other. A lane is named for its shard's first tag, and so stays the same
 // through a failover. It is the client that routes commands: a lane that is out
 // of date still delivers.
-func (s *Store) survey(greeting *sync.WaitGroup) {
+func (s *store) survey(greeting *sync.WaitGroup) {
 	shards := map[*redis.Client]*lane{}
 	for tag := range uint16(clusterTags) {
 		server, err := s.server(tag)
@@ -72,7 +72,7 @@ func (s *Store) survey(greeting *sync.WaitGroup) {
 }
 
 // every runs job at intervals until the store is closed.
-func (s *Store) every(interval time.Duration, job func()) {
+func (s *store) every(interval time.Duration, job func()) {
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
 	for {

@@ -18,8 +18,8 @@ import (
 	"github.com/weir/weir/internal/recent"
 )
 
-// A Store keeps a policy's counters on Redis or Valkey.
-type Store struct {
+// A store keeps a policy's counters on Redis or Valkey.
+type store struct {
 	client       redis.UniversalClient
 	source, hash any
 	layout       layout
@@ -62,14 +62,14 @@ func Open(p *policy.Policy, log *slog.Logger) (counter.Store, error) {
 	return s, nil
 }
 
-func open(p *policy.Policy, log *slog.Logger, source string, patience time.Duration) (*Store, error) {
+func open(p *policy.Policy, log *slog.Logger, source string, patience time.Duration) (*store, error) {
 	at, err := policy.ParseRedis(p.Counters.URL)
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{
+	s := &store{
 		source: source, hash: redis.NewScript(source).Hash(), layout: newLayout(p.Namespace, at.Cluster), log: log,
-		name: strings.Join(at.Addrs, ","), id: newLeaseID(), started: time.Now(), remember: p.Counters.RememberRefusals,
+		name: strings.Join(at.Addrs, ","), id: newID(), started: time.Now(), remember: p.Counters.RememberRefusals,
 		timeout: p.Counters.Timeout, patience: patience,
 		leases:   leases{length: p.Counters.Lease},
 		refusals: refusals{memories: recent.New[memory](maxMemories)},
@@ -112,10 +112,10 @@ func await(group *sync.WaitGroup, limit time.Duration) {
 	}
 }
 
-func (s *Store) uptime() time.Duration { return time.Since(s.started) }
+func (s *store) uptime() time.Duration { return time.Since(s.started) }
 
 // Nodes is how many nodes were last seen sharing the store and the namespace, or 0 if it was never reached.
-func (s *Store) Nodes() int {
+func (s *store) Nodes() int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var most int64
@@ -127,7 +127,7 @@ func (s *Store) Nodes() int {
 
 // Close sends the settlements that are waiting, unless the store is down or
 // slow, and leaves the count of nodes. Leases that are still held lapse.
-func (s *Store) Close() error {
+func (s *store) Close() error {
 	s.mu.Lock()
 	again, lanes := s.closed, slices.Collect(maps.Values(s.lanes))
 	s.closed = true

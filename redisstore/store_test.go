@@ -23,7 +23,7 @@ func init() { logging.Disable() }
 
 // A node is a store and what it has logged.
 type node struct {
-	*Store
+	*store
 	mu  sync.Mutex
 	log strings.Builder
 }
@@ -58,7 +58,7 @@ func startWith(t *testing.T, p *policy.Policy, source string, patience time.Dura
 	t.Helper()
 	n := new(node)
 	var err error
-	if n.Store, err = open(p, slog.New(slog.NewTextHandler(n, nil)), source, patience); err != nil {
+	if n.store, err = open(p, slog.New(slog.NewTextHandler(n, nil)), source, patience); err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() {

@@ -35,7 +35,7 @@ type watcher struct {
 // watch runs until the store is closed. It calls greeted once its first heartbeat has succeeded or failed.
 func (l *lane) watch(greeted func()) {
 	w := watcher{lane: l, batch: newBatch(l)}
-	w.batch.encoder.lease = presence
+	w.batch.encoder.lease, w.batch.receipt = presence, receipt{}
 	ticker := time.NewTicker(heartbeat)
 	defer ticker.Stop()
 	for n := 0; ; n++ {

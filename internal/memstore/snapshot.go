@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"time"
 
 	"github.com/weir/weir/internal/meter"
@@ -142,7 +141,7 @@ func Restore(snapshot []byte, limits []*policy.Limit, o Options) (s *Store, drop
 	if err := dec.Decode(&head); err != nil {
 		return nil, nil, err
 	}
-	if !within(0, lastInstant, head.Steady, head.Wall) {
+	if !areInstants(head.Steady, head.Wall) {
 		return nil, nil, errUnsound
 	}
 	s = New(o)
@@ -184,12 +183,7 @@ func openSnapshot(snapshot []byte) (*gob.Decoder, error) {
 	return gob.NewDecoder(body), nil
 }
 
-// lastInstant is in the year 2255.
-const lastInstant = 1 << 53
-
-func within(least, most int64, numbers ...int64) bool {
-	return slices.Min(numbers) >= least && slices.Max(numbers) <= most
-}
+func areInstants(a, b int64) bool { return min(a, b) >= 0 && max(a, b) <= meter.LastInstant }
 
 // sound reports whether the arithmetic can take a shard's numbers. The checksum finds damage, but not a faulty writer.
 func (saved *savedShard) sound(shape meter.Shape) bool {
@@ -199,12 +193,12 @@ func (saved *savedShard) sound(shape meter.Shape) bool {
 		}
 	}
 	for _, r := range saved.Rare {
-		if r.Hash == 0 || r.Rule < 0 || r.Rule >= len(saved.Rules) || !within(0, meter.MaxOwed, r.Units) ||
-			!within(0, saved.Rules[r.Rule].Per-1, r.Part) || !within(0, lastInstant, r.At) || !within(0, meter.MaxSteps, r.Level) {
+		if r.Hash == 0 || r.Rule < 0 || r.Rule >= len(saved.Rules) ||
+			!saved.Rules[r.Rule].rule(shape, nil).CanOwe(r.Units, r.Part, meter.Instant(r.At), r.Level) {
 			return false
 		}
 	}
-	return len(saved.Rules) > 0 && len(saved.Words)%2 == 0 && within(0, lastInstant, saved.Epoch, saved.Latest)
+	return len(saved.Rules) > 0 && len(saved.Words)%2 == 0 && areInstants(saved.Epoch, saved.Latest)
 }
 
 func (r savedRule) rule(shape meter.Shape, zone *time.Location) *meter.Rule {

@@ -19,6 +19,14 @@ func (r *Rule) Owing(units, part int64, at Instant, level int64) State {
 	return State{product(units, r.Per).plus(wide{lo: uint64(part)}), at, level}
 }
 
+// LastInstant, in the year 2540, is the latest that a store may name.
+const LastInstant = 1 << 54
+
+// CanOwe reports whether numbers that were read back from a store are fit for [Rule.Owing].
+func (r *Rule) CanOwe(units, part int64, at Instant, level int64) bool {
+	return uint64(units) <= MaxOwed && uint64(part) < uint64(r.Per) && uint64(at) <= LastInstant && uint64(level) <= MaxSteps
+}
+
 // Owed is the inverse of [Rule.Owing].
 func (r *Rule) Owed(s State) (units, part int64) {
 	q, rem := bits.Div64(s.owed.hi, s.owed.lo, uint64(r.Per))
