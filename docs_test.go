@@ -2,6 +2,7 @@ package weir_test
 
 import (
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -62,6 +63,18 @@ func TestGoInTheDocsIsTakenFromExamples(t *testing.T) {
 			}
 			if !slices.ContainsFunc(examples, inOrder) {
 				t.Errorf("%s: no example has these lines:\n%s", page, block[1])
+			}
+		}
+	}
+}
+
+func TestEachEntryPointIsInAnExample(t *testing.T) {
+	examples := strings.Join(slices.Collect(maps.Values(filesNamed(t, regexp.MustCompile(`example_test\.go$`)))), "")
+	entryPoint := regexp.MustCompile(`(?m)^func (?:\(\w+ \*?[A-Z]\w*\) )?([A-Z]\w*)`)
+	for path, text := range filesNamed(t, regexp.MustCompile(`^((redisstore|sqlstore|metrics|weirtest)/)?\w+\.go$`)) {
+		for _, name := range entryPoint.FindAllStringSubmatch(text, -1) {
+			if !strings.HasSuffix(path, "_test.go") && !regexp.MustCompile(`\.`+name[1]+`\b`).MatchString(examples) {
+				t.Errorf("%s: no example uses %s", path, name[1])
 			}
 		}
 	}

@@ -4,8 +4,10 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"os"
 
 	"github.com/weir/weir"
 )
@@ -28,27 +30,23 @@ func ExampleGate_Handler() {
 	defer gate.Close()
 	handler := gate.Handler(api)
 
-	for range 3 {
-		w := httptest.NewRecorder()
-		handler.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/", nil))
-		fmt.Println(w.Code)
-	}
-	// Output:
-	// 200
-	// 200
-	// 429
+	fmt.Println(get(handler), get(handler), get(handler))
+	// Output: 200 200 429
 }
 
-func gateFor(limits ...weir.Limit) *weir.Gate {
-	policy, err := weir.NewPolicy(limits...)
+func must[T any](v T, err error) T {
 	if err != nil {
 		log.Fatal(err)
 	}
-	gate, err := weir.New(policy)
-	if err != nil {
-		log.Fatal(err)
-	}
-	return gate
+	return v
+}
+
+func gateFor(limits ...weir.Limit) *weir.Gate { return must(weir.New(must(weir.NewPolicy(limits...)))) }
+
+func get(handler http.Handler) (status int) {
+	w := httptest.NewRecorder()
+	handler.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/", nil))
+	return w.Code
 }
 
 func ExampleGate_Limiter() {
@@ -97,10 +95,78 @@ func ExampleGate_Admit() {
 	// rate_limited by pages
 }
 
+func ExampleReportCost() {
+	gate := gateFor(weir.Limit{Name: "tokens", Per: []string{"ip"}, Unit: "tokens", Hold: "200", Window: "1000/1d", OnFailure: weir.Closed})
+	defer gate.Close()
+
+	handler := gate.Handler(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		weir.ReportCost(r.Context(), "tokens", 450)
+	}))
+	fmt.Println(get(handler), get(handler), get(handler))
+	// Output: 200 200 429
+}
+
+func ExampleCallerOf() {
+	get(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		if caller, ok := weir.CallerOf(r.Context()); ok {
+			fmt.Println("hello,", caller.User, "of", caller.Tenant)
+		} else {
+			fmt.Println("no credential was checked")
+		}
+	}))
+	// Output: no credential was checked
+}
+
+func ExampleGate_Reload() {
+	limit := weir.Limit{Name: "calls", Per: []string{"user"}, Window: "10/1h", OnFailure: weir.Closed}
+	ctx, gate := context.Background(), gateFor(limit)
+	defer gate.Close()
+	calls := must(gate.Limiter("calls"))
+	fmt.Println(calls.Allow(ctx, "ann").Remaining)
+
+	limit.Window = "100/1h"
+	if err := gate.Reload(must(weir.NewPolicy(limit))); err != nil {
+		log.Print("the old policy stays: ", err)
+	}
+	fmt.Println(calls.Allow(ctx, "ann").Remaining)
+	// Output:
+	// 9
+	// 98
+}
+
+func ExampleGate_Saturation() {
+	gate := must(weir.New(must(weir.ParsePolicy([]byte("capacity: {concurrency: 8}\nroutes: [{match: /, limits: []}]")))))
+	defer gate.Close()
+	fmt.Println("add a node:", gate.Saturation() > 0.8)
+	// Output: add a node: false
+}
+
+func ExampleWithSavedCounters() {
+	dir := must(os.MkdirTemp("", "weir"))
+	defer os.RemoveAll(dir)
+	policy := must(weir.ParsePolicy(fmt.Appendf(nil, `
+data_dir: %q
+attributes: {user: {app: true}}
+limits: {exports: {per: [user], window: {limit: 5, period: 30d}, on_failure: closed}}
+routes: [{match: /, limits: []}]`, dir)))
+
+	for range 2 { // each is a run of the program
+		gate := must(weir.New(policy, weir.WithSavedCounters(), weir.WithLogger(slog.Default().With("part", "weir"))))
+		fmt.Println(must(gate.Limiter("exports")).Allow(context.Background(), "ann").Remaining)
+		if err := gate.Close(); err != nil {
+			log.Print(err)
+		}
+	}
+	// Output:
+	// 4
+	// 3
+}
+
 func ExampleLoadPolicy() {
-	_, err := weir.LoadPolicy("examples/quickstart.yaml")
-	fmt.Println(err)
-	// Output: <nil>
+	gate := must(weir.New(must(weir.LoadPolicy("examples/quickstart.yaml"))))
+	defer gate.Close()
+	fmt.Println(get(gate.Handler(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))))
+	// Output: 200
 }
 
 func ExampleParsePolicy() {

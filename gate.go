@@ -1,6 +1,7 @@
 package weir
 
 import (
+	"cmp"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -15,7 +16,8 @@ import (
 
 // A Gate enforces a policy. It is safe for concurrent use.
 type Gate struct {
-	inner *gate.Gate
+	inner   *gate.Gate
+	options gate.Options
 
 	mu       sync.Mutex
 	limiters map[string]*Limiter
@@ -51,22 +53,43 @@ func WithSavedCounters() Option { return func(o *gate.Options) { o.SaveCounters 
 // WithLogger replaces slog.Default().
 func WithLogger(log *slog.Logger) Option { return func(o *gate.Options) { o.Logger = log } }
 
-// New returns a gate for p. Close it when done.
-func New(p *Policy, options ...Option) (*Gate, error) {
-	var o gate.Options
+// New returns a gate for p, and logs what in p is probably a slip. Close it when done.
+func New(p *Policy, options ...Option) (g *Gate, err error) {
+	g = &Gate{limiters: map[string]*Limiter{}}
 	for _, apply := range options {
-		apply(&o)
+		apply(&g.options)
 	}
-	for name := range o.Attributes {
-		if a := p.p.Attribute(name); a == nil || a.Source != policy.FromApp {
-			return nil, fmt.Errorf("WithAttribute(%q): the policy must declare it, as %s: {app: true}", name, name)
-		}
-	}
-	inner, err := gate.New(p.p, o)
-	if err != nil {
+	if err := g.fits(p.p); err != nil {
 		return nil, err
 	}
-	return &Gate{inner: inner, limiters: map[string]*Limiter{}}, nil
+	if g.inner, err = gate.New(p.p, g.options); err != nil {
+		return nil, err
+	}
+	g.warn(p.p)
+	return g, nil
+}
+
+// fits reports where p lacks something that the program relies on.
+func (g *Gate) fits(p *policy.Policy) error {
+	for name := range g.options.Attributes {
+		if a := p.Attribute(name); a == nil || a.Source != policy.FromApp {
+			return fmt.Errorf("WithAttribute(%q): the policy must declare it, as %s: {app: true}", name, name)
+		}
+	}
+	for name := range g.limiters {
+		if _, err := plainLimit(p, name); err != nil {
+			return fmt.Errorf("the program has a Limiter that the new policy breaks: %w", err)
+		}
+	}
+	return nil
+}
+
+func (g *Gate) warn(p *policy.Policy) {
+	for _, warning := range p.Warnings {
+		if !warning.Unrouted {
+			cmp.Or(g.options.Logger, slog.Default()).Warn(warning.String())
+		}
+	}
 }
 
 // Handler returns middleware that answers refused requests itself and passes the rest to next.
@@ -74,17 +97,20 @@ func (g *Gate) Handler(next http.Handler) http.Handler { return g.inner.Handler(
 
 // Reload puts a new policy in force. What callers have spent is kept, by limit
 // name. On an error, such as for a policy that drops a limit that has a
-// [Limiter], the old policy stays.
+// [Limiter] or an attribute that the program supplies, the old policy stays.
 func (g *Gate) Reload(p *Policy) (err error) {
-	if m := g.inner.Monitor(); m != nil {
-		defer func() { m.Reloaded(err == nil) }()
-	}
+	defer func() {
+		if m := g.inner.Monitor(); m != nil {
+			m.Reloaded(err == nil)
+		}
+		if err == nil {
+			g.warn(p.p)
+		}
+	}()
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	for name := range g.limiters {
-		if _, err := plainLimit(p.p, name); err != nil {
-			return fmt.Errorf("the program has a Limiter that the new policy breaks: %w", err)
-		}
+	if err := g.fits(p.p); err != nil {
+		return err
 	}
 	if err := g.inner.Reload(p.p); err != nil {
 		return err

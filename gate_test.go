@@ -88,6 +88,30 @@ func TestOptionsThatDoNotFitThePolicyAreErrors(t *testing.T) {
 	}
 }
 
+func TestReloadCannotHandAnAttributeOfTheProgramToTheCaller(t *testing.T) {
+	withRig(t, "attributes: {tenant: {app: true}}\nroutes: [{match: /, limits: []}]", func(r *rig) {
+		if err := r.gate.Reload(parse(r.T, oneLimit("bucket: {rate: 1/1h}"))); err == nil || !strings.Contains(err.Error(), "WithAttribute") {
+			r.Errorf("a tenant from a header gave %v", err)
+		}
+	}, weir.WithAttribute("tenant", func(*http.Request) string { return "acme" }))
+}
+
+func TestWarningsAreLoggedExceptForALimitThatOnlyTheProgramPays(t *testing.T) {
+	var log strings.Builder
+	p := parse(t, `
+client_ip_header: X-Real-IP
+limits: {emails: {per: [ip], window: {limit: 1, period: 1h}, on_failure: open}}
+routes: [{match: /, limits: []}]`)
+	gate, err := weir.New(p, weir.WithLogger(slog.New(slog.NewTextHandler(&log, nil))))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer gate.Close()
+	if err := gate.Reload(p); err != nil || strings.Count(log.String(), "trusted_proxies") != 2 || strings.Contains(log.String(), "emails") {
+		t.Errorf("the reload gave %v, and the log is %q", err, log.String())
+	}
+}
+
 func TestSavedCountersOutliveTheGateAndHaveOneOwner(t *testing.T) {
 	p := parse(t, "data_dir: "+t.TempDir()+"\n"+perAddress)
 	for i, want := range []bool{true, true, false} {

@@ -11,8 +11,6 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
-
-	"github.com/weir/weir"
 )
 
 // withSlots is a policy with a capacity, and ten calls an hour for each tenant on /paid.
@@ -265,16 +263,4 @@ func TestAutoBacksOffFromAHandlerThatIsOverwhelmed(t *testing.T) {
 			time.Sleep(time.Minute)
 		})
 	}
-}
-
-func ExampleGate_Saturation() {
-	policy, _ := weir.ParsePolicy([]byte(`
-capacity: {concurrency: auto}
-routes: [{match: /, limits: []}]
-`))
-	gate, _ := weir.New(policy)
-	defer gate.Close()
-
-	fmt.Println(gate.Saturation())
-	// Output: 0
 }

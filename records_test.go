@@ -2,6 +2,7 @@ package weir_test
 
 import (
 	"fmt"
+	"log/slog"
 	"net/http"
 	"strings"
 	"testing"
@@ -151,5 +152,29 @@ routes: [{match: /, auth: jwt, scopes: [read], limits: [calls]}]`
 func TestKeysWithoutRecordsNameTheOption(t *testing.T) {
 	if _, err := weir.New(parse(t, keyedPolicy)); err == nil || !strings.Contains(err.Error(), "WithRecords") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestANodeThatNeverReadItsOverridesRefusesClosedLimits(t *testing.T) {
+	p, err := weir.ParsePolicy(fmt.Appendf(nil, `
+records: postgres://weir@%s/weir
+limits:
+  strict: {per: [ip], window: {limit: 9, period: 1h}, on_failure: closed}
+  lax: {per: [ip], window: {limit: 9, period: 1h}, on_failure: open}
+routes: [{match: /, limits: [strict, lax]}]`, testbed.FreeAddr(t)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	gate, err := weir.New(p, weir.WithRecords(sqlstore.Open), weir.WithLogger(slog.New(slog.DiscardHandler)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer gate.Close()
+	for name, want := range map[string]string{"strict": "limiter_unavailable", "lax": ""} {
+		limiter, _ := gate.Limiter(name)
+		d, _ := gate.Admit(t.Context(), weir.Work{Limits: []string{name}, Attributes: map[string]string{"ip": "192.0.2.1"}})
+		if got := limiter.Allow(t.Context(), "192.0.2.1"); got.Code != want || d.Code != want {
+			t.Errorf("%s: Allow gave %q and Admit %q, want %q", name, got.Code, d.Code, want)
+		}
 	}
 }

@@ -49,7 +49,11 @@ var singles = sync.Pool{New: func() any { return new(Ticket) }}
 
 // AdmitOne is Override, Admit and Answered for a charge that needs no settlement, where there is no Ticket to hand.
 func (e *Engine) AdmitOne(ctx context.Context, c *counter.Charge) *reply.Refusal {
-	if blocked := e.Override(c); blocked != nil {
+	blocked := e.Override(c)
+	if e.cannotApply(c.Limit, c.Limit.OnFailure) {
+		blocked = inapplicable(c.Limit)
+	}
+	if blocked != nil {
 		e.Answered(blocked)
 		return blocked
 	}

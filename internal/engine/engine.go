@@ -49,6 +49,7 @@ type Engine struct {
 	start     time.Time
 	limits    atomic.Pointer[[]*policy.Limit]
 	overrides atomic.Pointer[Overrides]
+	blind     func() bool
 	means     *recent.Cache[int64]
 	lines     *recent.Cache[line]
 
@@ -115,6 +116,10 @@ func (e *Engine) SetOverrides(o Overrides) {
 	}
 	e.overrides.Store(&o)
 }
+
+// SetBlind sets the test of whether the overrides have yet to be read. While they
+// have, a closed limit refuses, as its caller may be blocked. Call it before the engine is used.
+func (e *Engine) SetBlind(blind func() bool) { e.blind = blind }
 
 // Usage reports on a limit's table in this node's memory.
 func (e *Engine) Usage(l *policy.Limit) memstore.Usage {

@@ -64,3 +64,12 @@ func (e *Engine) share(c *counter.Charge) *meter.Rule {
 func unavailable(c *counter.Charge) *reply.Refusal {
 	return &reply.Refusal{Code: reply.LimiterUnavailable, Limit: c.Limit.Name, Detail: "The limit " + c.Limit.Name + " cannot be counted at the moment."}
 }
+
+// cannotApply reports whether a limit must refuse because this node cannot tell who is blocked.
+func (e *Engine) cannotApply(l *policy.Limit, posture policy.Posture) bool {
+	return e.blind != nil && posture == policy.Closed && !l.Shadow && e.blind()
+}
+
+func inapplicable(l *policy.Limit) *reply.Refusal {
+	return &reply.Refusal{Code: reply.LimiterUnavailable, Limit: l.Name, Detail: "The limit " + l.Name + " cannot be applied at the moment."}
+}

@@ -97,7 +97,13 @@ func (s *saver) save(store *memstore.Store) error {
 	if err := errors.Join(store.Save(draft), draft.Sync(), draft.Close()); err != nil {
 		return errors.Join(err, os.Remove(draft.Name()))
 	}
-	return os.Rename(draft.Name(), s.path)
+	if err := os.Rename(draft.Name(), s.path); err != nil {
+		return err
+	}
+	if dir, err := os.Open(filepath.Dir(s.path)); err == nil {
+		_, _ = dir.Sync(), dir.Close() // so that a power cut keeps the new name, where a folder can be synced
+	}
+	return nil
 }
 
 func (s *saver) close(store *memstore.Store) error {

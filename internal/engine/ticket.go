@@ -101,6 +101,10 @@ func (e *Engine) Add(t *Ticket, pl *policy.PlanLimit, values []string) *reply.Re
 		t.Reset()
 		return &reply.Refusal{Code: reply.InvalidRequest, Limit: l.Name, Detail: "The request must give its " + missing.Name + "."}
 	}
+	if e.cannotApply(l, pl.Posture) {
+		t.Reset()
+		return inapplicable(l)
+	}
 	if l.Shape == meter.Random {
 		t.chance = cmp.Or(t.chance, e.roll(l, key))
 		return nil

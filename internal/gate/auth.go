@@ -41,6 +41,7 @@ func (a *authenticator) prepare(g *Gate, p *policy.Policy) (commit func(), err e
 	case g.options.Records != nil:
 		if a.mirror, err = mirror.New(p, g.options.Records, g.log); err == nil {
 			g.engine.SetOverrides(a.mirror.Override)
+			g.engine.SetBlind(a.mirror.Blind)
 		}
 	}
 	return func() {
