@@ -273,6 +273,7 @@ func TestAnotherPageCanNeitherReadNorDrive(t *testing.T) {
 		{"Host: rebound.example:9090", "Origin: http://rebound.example:9090", "Sec-Fetch-Site: same-origin"},
 		{"Host: localhost.rebound.example"},
 		{"Peer: 192.0.2.1:5"},
+		{"X-Forwarded-For: 192.0.2.1"},
 	} {
 		r.want(403, "GET /api/keys", "", headers...)
 		r.want(403, "POST /api/keys", `{"tenant":"a"}`, headers...)

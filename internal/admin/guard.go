@@ -4,6 +4,7 @@ import (
 	"errors"
 	"mime"
 	"net/http"
+	"slices"
 
 	"github.com/weir/weir/internal/access"
 	"github.com/weir/weir/internal/keys"
@@ -28,6 +29,8 @@ func (a *API) guard(r *http.Request) error {
 		return Problemf(http.StatusForbidden, "requests from other web pages are refused")
 	case settings.Token == "" && !access.Local(r):
 		return Problemf(http.StatusForbidden, "with no admin token, call from this machine, and by localhost or a loopback address")
+	case settings.Token == "" && relayed(r):
+		return Problemf(http.StatusForbidden, "requests that come through a proxy need admin.token")
 	case settings.Token != "":
 		sent, _ := keys.Bearer(r.Header)
 		switch err := a.door.Check(access.Peer(r.RemoteAddr), r.TLS != nil || settings.Plaintext, sent, settings.Token); {
@@ -45,4 +48,9 @@ func (a *API) guard(r *http.Request) error {
 		return Problemf(http.StatusUnsupportedMediaType, "send Content-Type: application/json, even with no body")
 	}
 	return nil
+}
+
+// relayed reports a request from a proxy on this machine, which would make a stranger look local.
+func relayed(r *http.Request) bool {
+	return slices.ContainsFunc([]string{"Forwarded", "Via", "X-Forwarded-For", "X-Real-Ip"}, func(name string) bool { return r.Header[name] != nil })
 }
