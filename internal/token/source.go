@@ -24,8 +24,8 @@ const (
 	jwksAge, fileAge = 5 * time.Minute, 5 * time.Second
 	// spacing is the least time between two reads, however many unknown key IDs callers make up.
 	spacing = 2 * time.Second
-	// outage is how long the last keys stay good while they cannot be read again.
-	outage = 24 * time.Hour
+	// outage is how long the last keys stay good while they cannot be read again, and so how long a withdrawn one may.
+	outage = time.Hour
 
 	largestKeySet = 1 << 20
 )

@@ -175,8 +175,8 @@ func TestAJWKSIsFollowedThroughRotationAndOutage(t *testing.T) {
 	published.Store(asJWK("b", &b.PublicKey))
 	after(11*time.Minute, tokenA, unknown)
 	published.Store("")
-	after(23*time.Hour, tokenB, nil)
-	after(25*time.Hour, tokenB, ErrUnavailable)
+	after(50*time.Minute, tokenB, nil)
+	after(70*time.Minute, tokenB, ErrUnavailable)
 }
 
 func FuzzKeyFiles(f *testing.F) {
