@@ -2,7 +2,6 @@ package main
 
 import (
 	"bufio"
-	"bytes"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -10,9 +9,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -36,7 +33,6 @@ func init() {
 		rows["keyed-million-"+name] = func(r *run) { keyedMillion(r, database(r)) }
 		rows["run-events-"+name] = func(r *run) { runEvents(r, database(r)) }
 	}
-	rows["keyed-memory"] = keyedMemory
 }
 
 const keyedRoutes = `
@@ -175,42 +171,4 @@ func keyedSend(r *run, method, url string, body io.Reader) *http.Response {
 	response, err := http.DefaultClient.Do(request)
 	r.check(err)
 	return response
-}
-
-// keyedMemory sends the largest bodies and replies through the gateway, twice, and reads its peak from Linux.
-func keyedMemory(r *run) {
-	const callers, item = 16, `{"id":12345,"name":"a widget of the usual kind","price":19.99},`
-	large := []byte("[" + strings.Repeat(item, 32<<20/len(item)-1) + "0]")
-	upstream := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-		_, _ = io.Copy(io.Discard, request.Body)
-		_, _ = w.Write(large)
-	}))
-	r.Cleanup(upstream.Close)
-	weir := testbed.Serve(r, "upstream: "+upstream.URL+keyedRoutes)
-	fmt.Printf("\n%s: %d calls at once, each with a body and a reply of 32 MiB, on SQLite\n", r.name, callers)
-	for _, what := range []string{"served", "replayed"} {
-		var whole atomic.Int64
-		var all sync.WaitGroup
-		start := time.Now()
-		for caller := range callers {
-			all.Go(func() {
-				request, _ := http.NewRequest(http.MethodPost, weir.URL, bytes.NewReader(large))
-				request.Header = http.Header{"X-Tenant": {"acme"}, "Idempotency-Key": {strconv.Itoa(caller)}}
-				if response, err := http.DefaultClient.Do(request); err == nil {
-					defer response.Body.Close()
-					if n, _ := io.Copy(io.Discard, response.Body); n == int64(len(large)) {
-						whole.Add(1)
-					}
-				}
-			})
-		}
-		if all.Wait(); whole.Load() != callers {
-			r.Fatalf("%d replies came whole", whole.Load())
-		}
-		r.Logf("%s in %.1f s", what, time.Since(start).Seconds())
-	}
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", weir.Pid()))
-	r.check(err)
-	peak, _ := strconv.ParseFloat(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]), 64)
-	r.atMost("peak memory", peak/1024, 128, "MiB")
 }

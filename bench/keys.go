@@ -98,7 +98,7 @@ func (n *keyedNode) known(secrets string) {
 	for range n.rounds {
 		turns = append(turns, n.nanosPerOp(func(count int) {
 			for range count {
-				e, err := m.Check(ctx, secrets[next:next+secretLength], time.Now())
+				e, err := m.Check(ctx, secrets[next:next+secretLength])
 				if err != nil || e.Scopes() == "" || e.Tenant()[0] != 't' {
 					n.Fatalf("a known key got %v", err)
 				}

@@ -5,6 +5,8 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
+	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -96,30 +98,37 @@ func (s *store) WriteCalls(ctx context.Context, writes []records.CallWrite) ([]r
 	b := &callBatch{writes: writes, written: make([]records.Written, len(writes)), charges: map[charge]int64{}}
 	return b.written, s.inBulk(ctx, func(c *session) error {
 		b.session = c
-		order, err := b.withinQuota(ctx)
-		if err != nil {
-			return err
+		if err := b.write(ctx); err != nil {
+			return fmt.Errorf("%w: %w", records.ErrUnwritten, err)
 		}
-		slices.SortStableFunc(order, func(i, j int) int { return bytes.Compare(writes[i].ID[:], writes[j].ID[:]) })
-		for len(order) > 0 {
-			// One statement may not meet a row twice.
-			n := 1
-			for n < len(order) && writes[order[n]].ID != writes[order[n-1]].ID {
-				n++
-			}
-			if err := b.offer(ctx, order[:n]); err != nil {
-				return err
-			}
-			order = order[n:]
-		}
-		if err := c.run(ctx, addParts, b.parts, nil); err != nil {
-			return err
-		}
-		return b.charge(ctx)
+		return nil
 	})
 }
 
-// withinQuota refuses the claims of full accounts, and lists the other writes.
+func (b *callBatch) write(ctx context.Context) error {
+	order, err := b.withinQuota(ctx)
+	if err != nil {
+		return err
+	}
+	slices.SortStableFunc(order, func(i, j int) int { return bytes.Compare(b.writes[i].ID[:], b.writes[j].ID[:]) })
+	for len(order) > 0 {
+		// One statement may not meet a row twice.
+		n := 1
+		for n < len(order) && b.writes[order[n]].ID != b.writes[order[n-1]].ID {
+			n++
+		}
+		if err := b.offer(ctx, order[:n]); err != nil {
+			return err
+		}
+		order = order[n:]
+	}
+	if err := b.run(ctx, addParts, b.parts, nil); err != nil {
+		return err
+	}
+	return b.charge(ctx)
+}
+
+// withinQuota refuses the claims of full accounts, and all claims on a full disk. It lists the other writes.
 func (b *callBatch) withinQuota(ctx context.Context) ([]int, error) {
 	type usage struct{ bytes, wait int64 }
 	used := map[records.CallID]usage{}
@@ -139,11 +148,14 @@ func (b *callBatch) withinQuota(ctx context.Context) ([]int, error) {
 		used[records.CallID(account)] = u
 		return nil
 	})
-	order := make([]int, 0, len(b.writes))
+	order, noRoom := make([]int, 0, len(b.writes)), len(accounts) > 0 && b.diskFull(ctx)
 	for i := range b.writes {
-		if w := &b.writes[i]; w.Claim && used[w.Account].bytes >= w.Quota {
+		switch w := &b.writes[i]; {
+		case w.Claim && used[w.Account].bytes >= w.Quota:
 			b.written[i].Full = time.Duration(max(used[w.Account].wait, 1)) * time.Millisecond
-		} else {
+		case w.Claim && noRoom:
+			b.written[i].NoRoom = true
+		default:
 			order = append(order, i)
 		}
 	}
@@ -162,7 +174,7 @@ func (b *callBatch) offer(ctx context.Context, order []int) error {
 		if w.State == records.Running {
 			life += w.Lease
 		}
-		values = append(values, w.ID[:], w.Fence, expects, int64(w.State), w.Count,
+		values = append(values, w.ID[:], w.Fence, expects, int64(w.State), w.Last,
 			w.Lease.Milliseconds(), life.Milliseconds(), storable(w.Tenant), storable(w.Route), w.Head)
 	}
 	var swept []any
@@ -195,8 +207,8 @@ func storable(text string) string {
 
 // keep notes the parts and the bytes of a write that was made.
 func (b *callBatch) keep(w *records.CallWrite, expires int64) {
-	for i, part := range w.Parts {
-		b.parts = append(b.parts, w.ID[:], w.Fence, w.Count-int64(len(w.Parts)-1-i), part)
+	for _, part := range w.Parts {
+		b.parts = append(b.parts, w.ID[:], w.Fence, part.Number, part.Data)
 	}
 	if w.Size > 0 && expires > 0 {
 		// Rounding up leaves an account about 32 rows.
@@ -215,16 +227,25 @@ func (b *callBatch) charge(ctx context.Context) error {
 	return b.run(ctx, addBytes, values, nil)
 }
 
-func (s *store) CallParts(ctx context.Context, id records.CallID, fence, first, last int64) ([][]byte, error) {
+// errEnough ends a query whose reader wants no more rows.
+var errEnough = errors.New("enough")
+
+func (s *store) CallParts(ctx context.Context, id records.CallID, fence, first, last int64, most int, part func(records.Part) bool) error {
 	if err := s.ready(ctx); err != nil {
-		return nil, err
+		return err
 	}
-	return collect(ctx, s.read, func(r *sql.Rows, part *[]byte) error { return r.Scan(part) },
-		`WITH sizes AS MATERIALIZED ( -- or SQLite would read each part to learn its size
-			SELECT number, length(data) AS size FROM call_parts WHERE id = $1 AND fence = $2 AND number BETWEEN $3 AND $4
-		)
-		SELECT data FROM call_parts WHERE id = $1 AND fence = $2 AND number BETWEEN $3 AND (
-			SELECT max(number) FROM (SELECT number, sum(size) OVER (ORDER BY number) - size AS earlier FROM sizes) AS sums
-			WHERE earlier < 262144
-		) ORDER BY number`, id[:], fence, first, min(last, first+255))
+	err := each(ctx, s.read, func(r *sql.Rows) error {
+		var number int64
+		var data sql.RawBytes
+		err := r.Scan(&number, &data)
+		if err == nil && !part(records.Part{Number: number, Data: data}) {
+			return errEnough
+		}
+		return err
+	}, `SELECT number, data FROM call_parts WHERE id = $1 AND fence = $2 AND number BETWEEN $3 AND $4 ORDER BY number LIMIT $5`,
+		id[:], fence, first, last, most)
+	if errors.Is(err, errEnough) {
+		return nil
+	}
+	return err
 }

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/weir/weir/internal/policy"
 	"github.com/weir/weir/internal/records"
 )
 
@@ -20,7 +21,10 @@ func claimOf(id byte, fence int64) records.CallWrite {
 }
 
 func stepOf(claim records.CallWrite, state records.CallState, head string, parts ...[]byte) records.CallWrite {
-	claim.Claim, claim.State, claim.Head, claim.Parts, claim.Count = false, state, []byte(head), parts, int64(len(parts))
+	claim.Claim, claim.State, claim.Head, claim.Last = false, state, []byte(head), int64(len(parts))
+	for i, data := range parts {
+		claim.Parts = append(claim.Parts, records.Part{Number: int64(i + 1), Data: data})
+	}
 	return claim
 }
 
@@ -170,15 +174,39 @@ func TestCalls(t *testing.T) {
 			mustWrite(t, s, true, w)
 			mustWrite(t, s, true, stepOf(w, records.Done, "reply", parts...))
 			for len(got) < len(parts) {
-				some, err := s.CallParts(t.Context(), w.ID, 1, int64(len(got)+1), 40)
-				if size := len(bytes.Join(some, nil)); size == 0 || size > 600_000 {
-					t.Fatalf("got %d bytes, %v", size, err)
+				before := len(got)
+				err := s.CallParts(t.Context(), w.ID, 1, int64(before+1), 40, 7, func(p records.Part) bool {
+					got = append(got, bytes.Clone(p.Data))
+					return p.Number%10 != 0
+				})
+				if want := min(before+7, before/10*10+10); len(got) != want || err != nil {
+					t.Fatalf("got to part %d, want %d: %v", len(got), want, err)
 				}
-				got = append(got, some...)
 			}
 			if !bytes.Equal(bytes.Join(got, nil), bytes.Join(parts, nil)) {
 				t.Error("the parts differ")
 			}
 		},
 	})
+}
+
+func TestTheDisksReserveIsForCallsThatAreRunning(t *testing.T) {
+	s, running, free := mustOpen(t, &policy.Policy{DataDir: t.TempDir(), Namespace: "weir"}), claimOf(1, 1), int64(999_000)
+	if free, reserved := s.room(s.file); free == 0 || reserved == 0 {
+		t.Errorf("the disk has %d bytes free, and %d reserved", free, reserved)
+	}
+	mustWrite(t, s, true, running)
+	s.room = func(string) (int64, int64) { return free, 1_000_000 }
+	if !mustWrite(t, s, false, claimOf(2, 1)).NoRoom {
+		t.Error("the refusal gives no reason")
+	}
+	running.TTL = 0
+	mustWrite(t, s, true, stepOf(running, records.Done, "reply", make([]byte, 600_000)))
+	addKeys(t, s, sampleKey("a"))
+	if n, err := s.SweepCalls(t.Context()); n != 1 {
+		t.Fatalf("swept %d, %v", n, err)
+	}
+	mustWrite(t, s, true, claimOf(2, 1))
+	free = 499_000
+	mustWrite(t, s, false, claimOf(3, 1))
 }

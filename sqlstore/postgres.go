@@ -44,7 +44,7 @@ func (s *store) openPostgres(url, namespace string) error {
 	// A prepared plan that was made while a table was tiny would go on scanning it as it grows.
 	params["enable_seqscan"], params["jit"] = "off", "off"
 
-	s.write = stdlib.OpenDB(*config)
+	s.write = stdlib.OpenDB(*config, stdlib.OptionAfterConnect(commitToDisk))
 	s.write.SetMaxOpenConns(postgresConnections)
 	s.write.SetMaxIdleConns(postgresConnections)
 	s.write.SetConnMaxIdleTime(5 * time.Minute)
@@ -58,6 +58,13 @@ func (s *store) openPostgres(url, namespace string) error {
 		s.log.Warn("records: PostgreSQL cannot be reached, and will be tried again when it is needed", "error", err)
 		return nil
 	}
+	return err
+}
+
+// commitToDisk overrules a server that acknowledges commits early, and could so forget
+// a claim whose call was made. A setting that waits for the disk, or for more, stays.
+func commitToDisk(ctx context.Context, conn *pgx.Conn) error {
+	_, err := conn.Exec(ctx, `SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'`)
 	return err
 }
 

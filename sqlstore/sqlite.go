@@ -43,6 +43,7 @@ func (s *store) openSQLite(file string) (err error) {
 		return err
 	}
 	s.file = file
+	keepPrivate(file)
 	if s.opened, err = os.Stat(file); err != nil {
 		return err
 	}
@@ -74,6 +75,31 @@ func createPrivate(file string) error {
 		return err
 	}
 	return f.Close()
+}
+
+// keepPrivate shuts others out of a database that was copied in, as a backup is.
+// It cannot change another user's files, and leaves those as they are.
+func keepPrivate(file string) {
+	for _, name := range []string{file, file + "-wal", file + "-shm"} {
+		if info, err := os.Stat(name); err == nil && info.Mode().Perm()&0o077 != 0 {
+			_ = os.Chmod(name, info.Mode().Perm()&0o700)
+		}
+	}
+}
+
+// diskFull reports that SQLite is down to the disk's reserve. The file never shrinks, so the
+// pages that a sweep has freed count as room, but for half of the reserve: the log cannot use them.
+func (c *session) diskFull(ctx context.Context) bool {
+	if c.postgres {
+		return false
+	}
+	free, reserved := c.room(c.file)
+	if free >= reserved || free < reserved/2 {
+		return free < reserved
+	}
+	var unused int64
+	err := c.tx.QueryRowContext(ctx, `SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size`).Scan(&unused)
+	return err != nil || free+unused < reserved
 }
 
 // checkFile fails once the database has been deleted or replaced. Open

@@ -30,6 +30,8 @@ type store struct {
 	// file is the path of the SQLite database, and opened is what was there.
 	file   string
 	opened fs.FileInfo
+	// room is records.Room.
+	room func(path string) (free, reserved int64)
 	// now is an SQL expression for the database's clock, in Unix milliseconds.
 	now string
 	log *slog.Logger
@@ -47,7 +49,7 @@ func Open(p *policy.Policy, log *slog.Logger) (records.Store, error) {
 	if log == nil {
 		log = slog.Default()
 	}
-	s := &store{log: log, migrating: make(chan struct{}, 1)}
+	s := &store{log: log, room: records.Room, migrating: make(chan struct{}, 1)}
 	var err error
 	if records.InFile(p) {
 		err = s.openSQLite(records.File(p))

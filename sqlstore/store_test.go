@@ -111,6 +111,17 @@ func TestSQLiteIsPrivateAndDurable(t *testing.T) {
 	}
 }
 
+func TestARestoredSQLiteFileIsMadePrivate(t *testing.T) {
+	dir := t.TempDir()
+	file := testbed.WriteFile(t, dir, "weir.db", "")
+	addKeys(t, mustOpen(t, &policy.Policy{DataDir: dir, Namespace: "weir"}), sampleKey("a"))
+	for _, name := range []string{file, file + "-wal", file + "-shm", file + ".lock"} {
+		if info, err := os.Stat(name); err != nil || info.Mode().Perm() != 0o600 {
+			t.Errorf("%q: %v, %v", name, info, err)
+		}
+	}
+}
+
 func TestADeletedSQLiteFileIsAnOutage(t *testing.T) {
 	p := &policy.Policy{DataDir: t.TempDir(), Namespace: "weir"}
 	s := mustOpen(t, p)
@@ -123,9 +134,9 @@ func TestADeletedSQLiteFileIsAnOutage(t *testing.T) {
 	}
 }
 
-func TestPostgresMayBeDownAtTheStart(t *testing.T) {
+func TestPostgresMayBeDownAtTheStartAndStillCommitsToDisk(t *testing.T) {
 	t.Parallel()
-	server := testbed.StartPostgres(t)
+	server := testbed.StartPostgres(t, "synchronous_commit=off")
 	_, port, _ := strings.Cut(server.Addr, ":")
 	for _, url := range []string{
 		strings.Replace(server.URL, server.Password, "wrong"+server.Password, 1),
@@ -145,4 +156,8 @@ func TestPostgresMayBeDownAtTheStart(t *testing.T) {
 	}
 	server.Start()
 	addKeys(t, s, sampleKey("a"))
+	var commits string
+	if err := s.write.QueryRow(`SHOW synchronous_commit`).Scan(&commits); commits != "on" {
+		t.Errorf("synchronous_commit is %q, %v", commits, err)
+	}
 }

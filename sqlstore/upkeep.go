@@ -12,6 +12,7 @@ import (
 // sweptAtOnce keeps a sweep's transaction short, since on SQLite every claim waits for it.
 const sweptAtOnce = 256
 
+// deleteParts finds those that an earlier attempt left.
 var deleteParts = &bulk{columns: "b", text: `DELETE FROM call_parts WHERE id {listed}`}
 
 func (s *store) SweepCalls(ctx context.Context) (swept int, err error) {
@@ -20,20 +21,27 @@ func (s *store) SweepCalls(ctx context.Context) (swept int, err error) {
 		unlocked = " FOR UPDATE SKIP LOCKED"
 	}
 	type expired struct {
-		id    []byte
-		parts int
+		id       []byte
+		hasParts bool
 	}
 	err = s.inBulk(ctx, func(c *session) error {
 		due := ` WHERE expires_at <= (SELECT ` + s.now + `) ORDER BY expires_at LIMIT $1` + unlocked
-		calls, err := collect(ctx, c.tx, func(r *sql.Rows, e *expired) error { return r.Scan(&e.id, &e.parts) },
-			`SELECT id, parts FROM calls`+due, sweptAtOnce)
+		calls, err := collect(ctx, c.tx, func(r *sql.Rows, e *expired) error { return r.Scan(&e.id, &e.hasParts) },
+			`SELECT id, parts > 0 FROM calls`+due, sweptAtOnce)
 		if err != nil {
 			return err
 		}
 		var ids []any
-		for parts := 0; len(ids) < len(calls) && parts < sweptAtOnce; {
-			parts += calls[len(ids)].parts
-			ids = append(ids, calls[len(ids)].id)
+		for parts := int64(0); len(ids) < len(calls) && parts < sweptAtOnce; {
+			call := calls[len(ids)]
+			if ids = append(ids, call.id); call.hasParts {
+				result, err := c.tx.ExecContext(ctx, `DELETE FROM call_parts WHERE id = $1`, call.id)
+				if err != nil {
+					return err
+				}
+				deleted, _ := result.RowsAffected() // both drivers have it
+				parts += deleted
+			}
 		}
 		swept = len(ids)
 		for _, b := range []*bulk{deleteCalls, deleteParts} {

@@ -95,28 +95,40 @@ func (c *call) authenticate() *reply.Refusal {
 	if c.policy.Keys.Failures == nil {
 		return nil // no route has auth
 	}
-	var who Credential
+	refusal := c.prove()
+	switch {
+	case refusal == nil:
+		return c.checkScopes()
+	case refusal.Code == reply.AuthenticationFailed:
+		return c.countFailure(refusal)
+	}
+	return refusal
+}
+
+// prove checks the credential that the plan asks for, if any, and makes it the caller's identity.
+func (c *call) prove() (refusal *reply.Refusal) {
 	var secret string
-	var refusal *reply.Refusal
+	c.voucher.Credential = Credential{}
 	switch c.plan.Auth {
 	case policy.AuthKey:
-		secret, refusal = c.checkKey(&who)
+		secret, refusal = c.checkKey(&c.voucher.Credential)
 	case policy.AuthJWT:
-		secret, refusal = c.checkToken(&who)
+		secret, refusal = c.checkToken(&c.voucher.Credential)
 	}
-	if refusal != nil && refusal.Code == reply.AuthenticationFailed {
-		return c.countFailure(refusal)
-	} else if refusal != nil {
+	if refusal != nil {
 		return refusal
 	}
+	if c.scrub(secret); c.plan.Auth != "" {
+		c.vouch()
+	}
+	return nil
+}
+
+func (c *call) checkScopes() *reply.Refusal {
 	for _, scope := range c.plan.Scopes {
-		if !hasWord(who.Scopes, scope) {
+		if !hasWord(c.voucher.Scopes, scope) {
 			return &reply.Refusal{Code: reply.AuthorizationFailed, Detail: "The request needs a credential with the scope " + scope + "."}
 		}
-	}
-	c.scrub(secret)
-	if c.plan.Auth != "" {
-		c.vouch(&who)
 	}
 	return nil
 }
@@ -138,7 +150,7 @@ func (c *call) checkKey(who *Credential) (secret string, _ *reply.Refusal) {
 	} else if secret == "" {
 		return "", unauthenticated("Send an API key, as Authorization: Bearer KEY or as X-API-Key.")
 	}
-	switch e, err := c.gate.auth.mirror.Check(c.request.Context(), secret, time.Now()); {
+	switch e, err := c.gate.auth.mirror.Check(c.request.Context(), secret); {
 	case err == nil:
 		*who = Credential{e.Tenant(), e.User(), e.ID(), e.Tier(), e.Scopes()}
 		return secret, nil
@@ -150,17 +162,36 @@ func (c *call) checkKey(who *Credential) (secret string, _ *reply.Refusal) {
 	return "", &reply.Refusal{Code: reply.LimiterUnavailable, Detail: "API keys cannot be checked at the moment."}
 }
 
-// checkToken returns no secret if the token is to be forwarded.
-func (c *call) checkToken(who *Credential) (secret string, _ *reply.Refusal) {
+// tryCredential checks the request's credential of one kind, and neither counts nor changes anything.
+func (c *call) tryCredential(kind policy.Auth) (refusal *reply.Refusal) {
+	switch kind {
+	case policy.AuthKey:
+		_, refusal = c.checkKey(new(Credential))
+	case policy.AuthJWT:
+		_, _, refusal = c.verifyToken()
+	}
+	return refusal
+}
+
+func (c *call) verifyToken() (secret string, _ *token.Claims, _ *reply.Refusal) {
 	secret, _ = keys.Bearer(c.request.Header)
 	if secret == "" {
-		return "", unauthenticated("Send one token, as Authorization: Bearer TOKEN.")
+		return "", nil, unauthenticated("Send one token, as Authorization: Bearer TOKEN.")
 	}
 	claims, err := c.gate.auth.tokens.Load().Verify(c.request.Context(), secret, time.Now())
 	if errors.Is(err, token.ErrUnavailable) {
-		return "", &reply.Refusal{Code: reply.LimiterUnavailable, Detail: "Tokens cannot be checked at the moment."}
+		return "", nil, &reply.Refusal{Code: reply.LimiterUnavailable, Detail: "Tokens cannot be checked at the moment."}
 	} else if err != nil {
-		return "", unauthenticated("The token is not accepted: " + err.Error() + ".")
+		return "", nil, unauthenticated("The token is not accepted: " + err.Error() + ".")
+	}
+	return secret, claims, nil
+}
+
+// checkToken returns no secret if the token is to be forwarded.
+func (c *call) checkToken(who *Credential) (secret string, _ *reply.Refusal) {
+	secret, claims, refusal := c.verifyToken()
+	if refusal != nil {
+		return "", refusal
 	}
 	v := claims.Values
 	*who = Credential{v["tenant"], claims.User, v["key"], v["tier"], claims.Scopes}
@@ -204,7 +235,8 @@ func (c *call) scrub(secret string) {
 		return s != "" && (s == secret || strings.HasPrefix(s, c.policy.Keys.Prefix) || m != nil && m.Knows(s))
 	}
 	for _, name := range keys.Headers {
-		if keys.Holds(c.request.Header[name], isSecret) {
+		// The first test spares the usual request a search.
+		if lines := c.request.Header[name]; len(lines) > 0 && (secret != "" && strings.HasSuffix(lines[0], secret) || keys.Holds(lines, isSecret)) {
 			delete(c.edit().Header, name)
 		}
 	}
@@ -221,20 +253,31 @@ func (c *call) scrub(secret string) {
 // toldNames are the headers for the attributes from tenant to tier.
 var toldNames = [...]string{"Weir-Tenant", "Weir-User", "Weir-Key-Id", "Weir-Tier"}
 
+// A voucher is a call's credential, and the headers that tell it to the upstream.
+// It stays with a pooled call, so that the proxy allocates nothing for it.
+type voucher struct {
+	Credential
+	values *[len(toldNames)]string
+	header http.Header
+}
+
 // vouch makes the credential the caller's identity, for the limits and for the upstream.
-func (c *call) vouch(who *Credential) {
-	values := []string{who.Tenant, who.User, who.KeyID, who.Tier}
-	if c.told == nil {
-		c.told = make(http.Header, len(toldNames))
+func (c *call) vouch() {
+	v := &c.voucher
+	if v.values == nil {
+		v.values, v.header = new([len(toldNames)]string), make(http.Header, len(toldNames))
 	}
-	for i, name := range toldNames {
+	clear(v.header)
+	for i, value := range [...]string{v.Tenant, v.User, v.KeyID, v.Tier} {
 		a := c.policy.Attributes[policy.AttrTenant+policy.Attr(i)]
-		if c.caller.Values[a.Index] = identity.Canonical(a, values[i]); values[i] != "" {
-			c.told[name] = values[i : i+1 : i+1]
+		if c.caller.Values[a.Index] = identity.Canonical(a, value); value != "" {
+			v.values[i], v.header[toldNames[i]] = value, v.values[i:i+1:i+1]
 		}
 	}
-	if c.target.proxy == nil {
-		r, kept := c.edit(), *who
+	if c.told = v.header; c.target.proxy == nil {
+		// A handler or an asker may keep what it is given.
+		v.values, v.header = nil, nil
+		r, kept := c.edit(), v.Credential
 		*r = *r.WithContext(context.WithValue(r.Context(), credentialKey{}, &kept))
 	}
 }

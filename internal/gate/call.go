@@ -14,10 +14,11 @@ import (
 // A call is one request on its way through the steps. It goes back to a pool
 // when its handler returns, unless it is kept.
 type call struct {
-	gate   *Gate
-	caller identity.Caller
-	ticket engine.Ticket
-	text   reply.Text
+	gate    *Gate
+	caller  identity.Caller
+	ticket  engine.Ticket
+	text    reply.Text
+	voucher voucher
 	// report is filled in along the way, but only a watched gate clears and reads it.
 	report Report
 	perCall

@@ -31,6 +31,8 @@ type keeper struct {
 	ledger atomic.Pointer[replay.Ledger]
 	// drain is how long close waits for the calls that are running.
 	drain atomic.Int64
+	// doors are those of the policy under which a run was last asked about.
+	doors atomic.Pointer[doors]
 }
 
 // configure runs at the start and on each reload, once the records are open.
@@ -179,11 +181,15 @@ func (c *call) account() replay.Name {
 
 // admit charges the request and only then reads its body, so that a caller
 // past its limits cannot make the node take in a large one.
-func (k *keyedCall) admit(s scope) *reply.Refusal {
-	if refusal := k.charge(k.request.Context(), s); refusal != nil || k.body != nil {
+func (k *keyedCall) admit(s scope) (refusal *reply.Refusal) {
+	if s == requestLimits {
+		refusal = k.chargeRepeat()
+	} else {
+		refusal = k.charge(k.request.Context(), s)
+	}
+	if refusal != nil || k.body != nil {
 		return refusal
 	}
-	var refusal *reply.Refusal
 	if k.body, refusal = k.ledger.ReadBody(k.request, k.terms.Sizes); refusal != nil {
 		k.refund()
 		return refusal
@@ -293,8 +299,7 @@ func (k *keyedCall) repeat(w http.ResponseWriter, record *replay.Record) *reply.
 	case record.Status == 0:
 		return replay.NotStored()
 	}
-	record.Replay(&ownWriter{w, k.call, true}, k.request)
-	return nil
+	return record.Replay(&ownWriter{w, k.call, true}, k.request)
 }
 
 // execute takes a charged request through its slot to its target. claim is nil if it has no key.

@@ -108,6 +108,40 @@ func TestAClaimWhoseAnswerWasLostLeavesTheKeyFree(t *testing.T) {
 	f.expectCalls(1)
 }
 
+// shortOfRoom is a store that takes claims, but no reply while it is full.
+type shortOfRoom struct {
+	records.Store
+	full     *atomic.Bool
+	failures *atomic.Int64
+}
+
+func (s shortOfRoom) WriteCalls(ctx context.Context, writes []records.CallWrite) ([]records.Written, error) {
+	if s.full.Load() && writes[0].State == records.Done {
+		s.failures.Add(1)
+		return nil, records.ErrUnwritten
+	}
+	return s.Store.WriteCalls(ctx, writes)
+}
+
+func TestNoCallStartsWhileAReplyCannotBeStored(t *testing.T) {
+	t.Parallel()
+	var full atomic.Bool
+	var failures atomic.Int64
+	s := keyedSetup{records: "sqlite", wrap: func(store records.Store) records.Store { return shortOfRoom{store, &full, &failures} }}
+	f := s.start(t, 1, `routes: [{match: /, limits: [], idempotency: {per: [tenant], lease: 1m}}]`, nil)
+	f.post(0, "/", "old", "").expect(200, "")
+	full.Store(true)
+	var caller sync.WaitGroup
+	caller.Go(func() { f.post(0, "/", "running", "").expect(200, "") })
+	testbed.Eventually(t, "the reply to be tried again", func() bool { return failures.Load() > 1 })
+	f.post(0, "/", "new", "").expect(503, "limiter_unavailable")
+	f.post(0, "/", "old", "").expect(200, "replayed")
+	full.Store(false)
+	caller.Wait()
+	f.post(0, "/", "new", "").expect(200, "")
+	f.expectCalls(3)
+}
+
 func keyedScopes(t *testing.T, s keyedSetup) {
 	f := s.start(t, 1, `
 routes:

@@ -5,8 +5,24 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/weir/weir/internal/engine"
 	"github.com/weir/weir/internal/replay"
+	"github.com/weir/weir/internal/reply"
 )
+
+// chargeRepeat takes the limits on requests, for a call that the upstream will
+// not see. A caller who is blocked on one of the others is refused too.
+func (c *call) chargeRepeat() *reply.Refusal {
+	c.ticket.Reset()
+	for i := range c.plan.Limits {
+		if pl := &c.plan.Limits[i]; !engine.CountsRequests(pl.Limit) {
+			if refusal := c.gate.engine.Add(&c.ticket, pl, c.caller.Values); refusal != nil && refusal.Code == reply.AuthorizationFailed {
+				return refusal
+			}
+		}
+	}
+	return c.charge(c.request.Context(), requestLimits)
+}
 
 // An ownWriter adds Weir's headers to an answer that is neither a refusal nor fresh from the upstream.
 type ownWriter struct {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -27,6 +28,7 @@ func TestRuns(t *testing.T) {
 		"a stream cut at every event resumes":            runResume,
 		"a cancel from another node stops the call":      runCancel,
 		"a failed run says whether to try again":         runFailures,
+		"long events and results pass in parts":          runLong,
 		"a drain waits, and then stops what is left":     runDrain,
 	})
 }
@@ -206,6 +208,38 @@ func runResume(t *testing.T, s keyedSetup) {
 		}
 	}
 	f.get(1, path+"/events", "Last-Event-ID", fmt.Sprint(len(all))).expect(204, "")
+}
+
+func runLong(t *testing.T, s keyedSetup) {
+	long := strings.Repeat("é \"quoted\" \\ \t", 50_000)
+	document, _ := json.MarshalIndent([]string{long[:len(long)/2], "end"}, "", " ")
+	events := []string{"event: a\ndata: " + long + "\n\n", "data: short\n\n", "data: " + long + "\n\n"}
+	replies := map[string]string{
+		"text/plain": long + "\r\n", "application/json": string(document), "text/csv": long + long,
+		"text/event-stream": strings.Join(events, ""),
+	}
+	f := s.start(t, 2, plainRuns, func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Type", r.URL.RawQuery)
+		_, _ = io.WriteString(w, replies[r.URL.RawQuery])
+	})
+	for kind, want := range map[string]any{"text/plain": long + "\r\n", "application/json": []any{long[:len(long)/2], "end"}, "text/csv": nil, "text/event-stream": nil} {
+		path := f.startRun(0, "?"+kind, "")
+		stream := f.get(1, path+"/events").text
+		status := f.get(1, path).expect(200, "")
+		var got any
+		if _ = json.Unmarshal(status.run().Result.Body, &got); !reflect.DeepEqual(got, want) || f.get(1, path+"/result").text != replies[kind] {
+			t.Errorf("%s: got %.200s", kind, status.text)
+		}
+		if strings.Count(status.text, "\n") != 1 || !strings.HasSuffix(stream, "event: run.completed\ndata: "+status.text+"\n") {
+			t.Errorf("%s: the last event is not the status", kind)
+		}
+		if kind == "text/event-stream" {
+			rest := "id: 3\n" + events[1] + "id: 4\n" + events[2] + "id: 5\n"
+			if !strings.Contains(stream, "id: 2\n"+events[0]+rest) || !strings.HasPrefix(f.get(0, path+"/events", "Last-Event-ID", "2").text, rest) {
+				t.Error("the events differ")
+			}
+		}
+	}
 }
 
 func runCancel(t *testing.T, s keyedSetup) {

@@ -85,12 +85,12 @@ func (e *Entry) Tier() string { return e.grant.Value().tier }
 func (e *Entry) Scopes() string { return e.grant.Value().scopes }
 
 // Ended reports whether the key has expired, or this secret's overlap is over.
-func (e *Entry) Ended(now time.Time) bool { return e.ends != 0 && now.UnixMilli() >= e.ends }
+func (e *Entry) Ended() bool { return e.ends != 0 && time.Now().UnixMilli() >= e.ends }
 
 // NoteUse sends the key's ID to used, once a minute at most. It never waits: if
-// used is full, a later call tries again.
-func (e *Entry) NoteUse(now time.Time, used chan<- string) {
-	minute := uint32(now.Unix() / 60)
+// used is full, a later call tries again. now counts from any fixed moment.
+func (e *Entry) NoteUse(now time.Duration, used chan<- string) {
+	minute := 1 + uint32(now/time.Minute)
 	if e.noted.Load() == minute {
 		return
 	}

@@ -152,9 +152,9 @@ func place(p *policy.Policy) string {
 
 // Check finds the key that a secret belongs to. A key in the copy costs no query
 // and no allocation. Any other waits for the next round, a second at most.
-func (m *Mirror) Check(ctx context.Context, secret string, now time.Time) (*keys.Entry, error) {
-	hash := keys.Hash(secret)
-	believed := m.believed(now)
+func (m *Mirror) Check(ctx context.Context, secret string) (*keys.Entry, error) {
+	hash, age := keys.Hash(secret), time.Since(m.born)
+	believed := m.believed(age)
 	e := m.copy.Load().keys.Find(&hash)
 	if e == nil || !believed {
 		if !believed && m.failing.Load() || m.Sync(ctx) != nil {
@@ -164,16 +164,16 @@ func (m *Mirror) Check(ctx context.Context, secret string, now time.Time) (*keys
 			return nil, ErrUnknown
 		}
 	}
-	if e.Ended(now) {
+	if e.Ended() {
 		return nil, ErrEnded
 	}
-	e.NoteUse(now, m.used)
+	e.NoteUse(age, m.used)
 	return e, nil
 }
 
-func (m *Mirror) believed(now time.Time) bool {
+func (m *Mirror) believed(age time.Duration) bool {
 	readAt := time.Duration(m.readAt.Load())
-	return readAt != 0 && now.Sub(m.born)-readAt < m.policy.Load().Keys.Grace
+	return readAt != 0 && age-readAt < m.policy.Load().Keys.Grace
 }
 
 // Blind reports that the records have been out of reach ever since the start,

@@ -90,7 +90,7 @@ func (r *rig) open(p *policy.Policy) records.Store {
 func (r *rig) want(secret string, want error) time.Duration {
 	r.Helper()
 	start := time.Now()
-	if e, err := r.Check(r.Context(), secret, start); !errors.Is(err, want) || err == nil && e.ID() != "id-"+secret {
+	if e, err := r.Check(r.Context(), secret); !errors.Is(err, want) || err == nil && e.ID() != "id-"+secret {
 		r.Errorf("%s: got %v, want %v", secret, err, want)
 	}
 	return time.Since(start)
@@ -101,8 +101,8 @@ func TestAKnownKeyCostsNoQueryAndNoAllocation(t *testing.T) {
 		r.add(&r.tap, "a")
 		r.want("a", nil)
 		synctest.Wait()
-		reads, ctx, now := r.tap.reads.Load(), r.Context(), time.Now()
-		if n := testing.AllocsPerRun(1000, func() { _, _ = r.Check(ctx, "a", now) }); n != 0 || r.tap.reads.Load() != reads {
+		reads, ctx := r.tap.reads.Load(), r.Context()
+		if n := testing.AllocsPerRun(1000, func() { _, _ = r.Check(ctx, "a") }); n != 0 || r.tap.reads.Load() != reads {
 			r.Errorf("%v allocations, %d queries", n, r.tap.reads.Load()-reads)
 		}
 	})

@@ -14,10 +14,11 @@ type Replies interface {
 	// FindCalls answers each id in order. One that is unused, free or expired gets the zero Call.
 	FindCalls(ctx context.Context, ids []CallID) ([]Call, error)
 	// WriteCalls makes the writes in one transaction, and answers each in order.
+	// After any error but ErrUnwritten, they may have been made.
 	WriteCalls(ctx context.Context, writes []CallWrite) ([]Written, error)
-	// CallParts reads the parts of one attempt that are numbered from first to last.
-	// It stops early once it has a few hundred, or a few hundred kilobytes.
-	CallParts(ctx context.Context, id CallID, fence, first, last int64) ([][]byte, error)
+	// CallParts passes on, in order, up to most of the parts of one attempt that are numbered
+	// from first to last, until part returns false. A part's bytes are good only during its call.
+	CallParts(ctx context.Context, id CallID, fence, first, last int64, most int, part func(Part) bool) error
 
 	// AbandonCall makes a lapsed call unknown, after which its owner cannot come back.
 	AbandonCall(ctx context.Context, id CallID) error
@@ -31,6 +32,9 @@ type Replies interface {
 	// SweepCalls deletes some of the calls that have expired, and says how many.
 	SweepCalls(ctx context.Context) (int, error)
 }
+
+// ErrUnwritten marks a failure that is known to have changed nothing.
+var ErrUnwritten = errors.New("nothing was written")
 
 // A CallID is a call's place in the store. It is written in hexadecimal.
 type CallID [16]byte
@@ -70,10 +74,16 @@ type Call struct {
 	State CallState
 	// Fence is the random number that the present attempt chose when it claimed the call.
 	Fence int64
-	// Parts is how many there are. They are numbered from 1.
+	// Parts is the number of the last part, or 0.
 	Parts     int64
 	Cancelled bool
 	Head      []byte
+}
+
+// A Part is a piece of a long reply, or of a run's events. Numbers rise from 1, and may have gaps.
+type Part struct {
+	Number int64
+	Data   []byte
 }
 
 // A CallWrite claims a call, or is a step by the attempt that claimed it.
@@ -90,9 +100,9 @@ type CallWrite struct {
 	Lease, TTL time.Duration
 	// Head replaces the one that is stored, unless it is nil.
 	Head []byte
-	// Parts are added, the last of them with the number Count.
-	Parts [][]byte
-	Count int64
+	// Parts are added. Last is the number of the last part so far.
+	Parts []Part
+	Last  int64
 
 	// Account is charged Size bytes until the record expires. A claim is refused if it holds Quota already.
 	Account     CallID
@@ -106,6 +116,8 @@ type Written struct {
 	OK bool
 	// Full is not zero if a claim's account is at its quota. It is the wait until some of that expires.
 	Full time.Duration
+	// NoRoom reports that a claim was refused because the disk might not take its reply.
+	NoRoom bool
 }
 
 // An UnknownCall is a key that an operator may release.

@@ -7,11 +7,11 @@ import (
 	"io"
 	"net/http"
 	"os"
-	"time"
 
 	"github.com/dustin/go-humanize"
 
 	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/records"
 	"github.com/weir/weir/internal/reply"
 )
 
@@ -22,7 +22,7 @@ const (
 	mostSpooled = 128
 )
 
-var errSpoolFull = errors.New("the bodies of calls in progress fill their share of the disk")
+var errSpoolFull = errors.New("the bodies of calls in progress fill their share of the disk, or the disk is nearly full")
 
 // A Body is the whole body of a request, read before the call is made so that
 // the call needs its caller no longer.
@@ -85,17 +85,15 @@ func (b *Body) read(r *http.Request, most int64) *reply.Refusal {
 }
 
 func (b *Body) sum(r *http.Request, depth int64) *reply.Refusal {
-	if b.file != nil && MayBeJSON(r.Header) {
-		// Parsing may hold a few times the body's size, so large ones take turns.
-		select {
-		case b.ledger.parsing <- struct{}{}:
-			defer func() { <-b.ledger.parsing }()
-		case <-r.Context().Done():
-			return reply.Invalid("The request was cancelled.")
-		}
+	var held int64
+	if MayBeJSON(r.Header) {
+		held = b.size
 	}
 	var err error
-	b.Digest, b.Task, err = digest(r, io.NewSectionReader(b.data, 0, b.size), depth)
+	sum := func() { b.Digest, b.Task, err = digest(r, io.NewSectionReader(b.data, 0, b.size), depth) }
+	if refusal := b.ledger.Parse(r.Context(), held, sum); refusal != nil {
+		return refusal
+	}
 	if errors.Is(err, errTooDeep) {
 		return reply.Invalid(fmt.Sprintf("The JSON body is nested more than %d deep.", depth))
 	} else if err != nil {
@@ -106,7 +104,7 @@ func (b *Body) sum(r *http.Request, depth int64) *reply.Refusal {
 
 func (b *Body) noRoom(err error) *reply.Refusal {
 	b.ledger.warn("cannot keep the body of a keyed call", err)
-	return &reply.Refusal{Code: reply.Overloaded, Detail: "There is no room for the request's body now.", RetryAfter: time.Second}
+	return overloaded("There is no room for the request's body now.")
 }
 
 // Attach makes the body r's.
@@ -142,6 +140,9 @@ func (s spool) Write(p []byte) (n int, err error) {
 			return 0, err
 		}
 		_ = os.Remove(s.file.Name())
+	}
+	if free, reserved := records.Room(s.ledger.dir); free < reserved {
+		return 0, errSpoolFull
 	}
 	return s.file.Write(p)
 }

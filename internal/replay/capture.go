@@ -3,6 +3,7 @@ package replay
 import (
 	"errors"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -12,12 +13,8 @@ import (
 	"github.com/weir/weir/internal/reply"
 )
 
-const (
-	// partSize is the most of a reply that a call keeps in memory.
-	partSize = 128 << 10
-	// linger is how long flushed bytes wait to learn whether they are the last.
-	linger = 5 * time.Millisecond
-)
+// linger is how long flushed bytes wait to learn whether they are the last.
+const linger = 5 * time.Millisecond
 
 // ErrTooLarge stops a reply that can be neither stored nor delivered.
 var ErrTooLarge = errors.New("the reply is too large to store, and has no caller")
@@ -39,6 +36,8 @@ type Capture struct {
 	// tail is the end of the body, which is in no part yet. The caller has had the first passed bytes of it.
 	tail   []byte
 	passed int
+	loan   loan
+	parts  int64
 
 	caller  http.ResponseWriter // nil once it has gone
 	started bool                // whether the caller has had the status
@@ -102,13 +101,17 @@ func (c *Capture) Write(p []byte) (int, error) {
 	}
 	c.size += int64(len(p))
 	for rest := p; len(rest) > 0; {
+		if len(c.tail) == PartSize && !c.tooLarge() {
+			c.loan.ask(&c.claim.ledger.memory)
+			c.tail = slices.Grow(c.tail, c.loan.size()-PartSize)
+		}
 		// A full tail goes only when more has come, so the last byte is always kept back.
-		if len(c.tail) == partSize {
+		if len(c.tail) == c.loan.size() {
 			if err := c.spill(); err != nil {
 				return 0, err
 			}
 		}
-		n := min(len(rest), partSize-len(c.tail))
+		n := min(len(rest), c.loan.size()-len(c.tail))
 		c.tail, rest = append(c.tail, rest[:n]...), rest[n:]
 	}
 	if c.tooLarge() && c.caller == nil {
@@ -120,13 +123,24 @@ func (c *Capture) Write(p []byte) (int, error) {
 func (c *Capture) spill() error {
 	c.pass()
 	if !c.tooLarge() {
-		if err := Commit(Step{Claim: c.claim, State: records.Running, Parts: [][]byte{c.tail}}); err != nil {
+		if err := Commit(Step{Claim: c.claim, State: records.Running, Parts: c.divide(c.tail)}); err != nil {
 			return err
 		}
 	}
 	c.tail, c.passed = c.tail[:0], 0
 	return nil
 }
+
+func (c *Capture) divide(body []byte) (parts []records.Part) {
+	for data := range slices.Chunk(body, PartSize) {
+		c.parts++
+		parts = append(parts, records.Part{Number: c.parts, Data: data})
+	}
+	return parts
+}
+
+// Close gives back the capture's memory, once its outcome is stored and delivered.
+func (c *Capture) Close() { c.loan.repay() }
 
 // pass gives the caller all that it has not had.
 func (c *Capture) pass() {
@@ -172,8 +186,9 @@ func (c *Capture) flush() {
 type Outcome struct {
 	// State is Done, Free or Unknown.
 	State records.CallState
-	// Head has the upstream's reply if that came whole and is small enough to store.
+	// Head and Parts have the rest of the upstream's reply, if that came whole and is small enough to store.
 	Head     Head
+	Parts    []records.Part
 	TooLarge bool
 	// Failure is Weir's own answer, if it has one.
 	Failure *reply.Refusal
@@ -210,7 +225,9 @@ func (c *Capture) Make(call Call, w http.ResponseWriter) (o Outcome, panicked an
 	case o.Broken && o.State == records.Done && !o.TooLarge:
 		o.State = records.Unknown
 	case !o.Broken && !o.TooLarge:
-		o.Head = Head{Status: c.status, Header: storedHeader(c.sent), Trailer: storedHeader(c.trailer()), Tail: c.tail}
+		whole := max(len(c.tail)-1, 0) / PartSize * PartSize
+		o.Parts = c.divide(c.tail[:whole])
+		o.Head = Head{Status: c.status, Header: storedHeader(c.sent), Trailer: storedHeader(c.trailer()), Tail: c.tail[whole:]}
 	}
 	return o, panicked
 }
@@ -240,11 +257,12 @@ func (c *Capture) trailer() (t http.Header) {
 // the end of the reply. It returns a refusal if that is the answer, unwritten.
 func (c *Claim) Serve(w http.ResponseWriter, call Call) *reply.Refusal {
 	capture := c.Capture(w)
+	defer capture.Close()
 	o, panicked := capture.Make(call, capture)
 	step := Step{Claim: c, State: o.State}
 	switch o.State {
 	case records.Done:
-		step.Head = &o.Head
+		step.Head, step.Parts = &o.Head, o.Parts
 	case records.Unknown:
 		c.ledger.log.Warn("idempotency: the outcome of a call is unknown", "record", c.id, "route", c.terms.Route)
 	}

@@ -19,6 +19,8 @@ const recordSize = 200
 
 var (
 	errFenced  = errors.New("the call was taken from this node after its lease had lapsed")
+	errNoRoom  = errors.New("the disk is nearly full")
+	errStuck   = errors.New("the replies of earlier calls are waiting to be stored")
 	errTooLong = errors.New("the call outlasted max_time with no caller")
 )
 
@@ -58,14 +60,22 @@ type Claim struct {
 // found it in. If another attempt came first, it returns nil twice.
 func (r *Record) Claim(caller context.Context, t Terms, head *Head) (*Claim, *reply.Refusal) {
 	l := r.ledger
+	// A database that is short of room may take a claim, which is small, and then not the reply.
+	if l.stuck.Load() > 0 {
+		return nil, l.unavailable(errStuck)
+	}
 	c := &Claim{ledger: l, terms: t, id: r.id, fence: 1 + rand.Int64N(math.MaxInt64), aead: r.name.sealer(), digest: head.Digest, began: time.Now(), caller: caller}
 	w := Step{Claim: c, State: records.Running, Head: head}.write()
 	w.Claim, w.Over, w.Quota, w.Tenant, w.Route = true, r.fence, t.Sizes.StoredPerTenant, t.Tenant, t.Route
 	written, err := l.writes.ask(0, w)
 	switch {
 	case err != nil:
-		go c.disown()
+		if !errors.Is(err, records.ErrUnwritten) {
+			go c.disown()
+		}
 		return nil, l.unavailable(err)
+	case written[0].NoRoom:
+		return nil, l.unavailable(errNoRoom)
 	case written[0].Full > 0:
 		return nil, &reply.Refusal{Code: reply.RateLimited, RetryAfter: written[0].Full,
 			Detail: "The replies stored for this tenant are at their limit, so a new key must wait until some expire."}
@@ -140,23 +150,24 @@ type Step struct {
 	Claim *Claim
 	State records.CallState
 	// Head replaces the one that is stored, unless it is nil. It is given the claim's digest.
-	Head  *Head
-	Parts [][]byte
+	Head *Head
+	// Parts have numbers above those of earlier steps, and hold about PartSize at most.
+	Parts []records.Part
 }
 
 func (s Step) write() records.CallWrite {
 	c := s.Claim
 	w := records.CallWrite{
 		ID: c.id, Fence: c.fence, State: s.State, Lease: c.terms.Lease, TTL: c.terms.TTL,
-		Count: c.parts + int64(len(s.Parts)), Account: records.CallID(c.terms.Account[:len(c.id)]),
+		Last: c.parts, Account: records.CallID(c.terms.Account[:len(c.id)]),
 	}
 	if s.Head != nil {
 		s.Head.Digest = c.digest
 		w.Head = s.Head.seal(c.aead)
 	}
 	for _, part := range s.Parts {
-		w.Parts = append(w.Parts, c.aead.Seal(nil, nil, part, nil))
-		w.Size += int64(len(part)) + PartCost
+		w.Parts, w.Last = append(w.Parts, records.Part{Number: part.Number, Data: c.aead.Seal(nil, nil, part.Data, nil)}), part.Number
+		w.Size += int64(len(part.Data)) + PartCost
 	}
 	if s.State != records.Running {
 		w.Size += int64(len(w.Head)) + recordSize
@@ -195,7 +206,7 @@ func Commit(steps ...Step) error {
 		case err != nil || s.State != records.Running:
 			c.end(err)
 		default:
-			c.parts = writes[i].Count
+			c.parts = writes[i].Last
 			c.ledger.announce(c.id, true)
 		}
 	}
@@ -204,10 +215,15 @@ func Commit(steps ...Step) error {
 
 // persist reports whether the first write was let through.
 func (c *Claim) persist(weight int, writes []records.CallWrite) (bool, error) {
-	for start, pause := time.Now(), 20*time.Millisecond; ; pause = min(2*pause, time.Second) {
+	const firstPause = 20 * time.Millisecond
+	for start, pause := time.Now(), firstPause; ; pause = min(2*pause, time.Second) {
 		written, err := c.ledger.writes.ask(weight, writes...)
 		if err == nil {
 			return written[0].OK, nil
+		}
+		if pause == firstPause && writes[0].State != records.Free {
+			c.ledger.stuck.Add(1)
+			defer c.ledger.stuck.Add(-1)
 		}
 		if time.Since(start) > c.terms.Lease || !sleep(c.ledger.alive, pause) {
 			return false, err

@@ -110,7 +110,7 @@ func TestOnlyATopLevelModeAsksForARun(t *testing.T) {
 }
 
 func TestBodiesPastTheLimitsAreRefusedAndLeaveNothing(t *testing.T) {
-	l := &Ledger{dir: t.TempDir(), log: slog.New(slog.DiscardHandler), parsing: make(chan struct{}, 1)}
+	l := &Ledger{dir: t.TempDir(), log: slog.New(slog.DiscardHandler), memory: newMemory()}
 	sizes := &policy.Sizes{KeyedBody: 100_000, JSONDepth: 200}
 	read := func(body io.Reader) int {
 		b, refusal := l.ReadBody(httptest.NewRequest(http.MethodPost, "/", body), sizes)

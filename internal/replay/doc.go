@@ -30,8 +30,8 @@
 // # Memory
 //
 // A request body past 64 KiB waits in a file. A reply goes to the store in
-// parts of 128 KiB, and comes back a few parts at a time. So a call holds some
-// hundreds of kilobytes at most, whatever its size.
+// parts of 64 KiB, and comes back in them. So a call holds a part or two, whatever
+// its size. All that needs more takes it from what the node's calls share: see [memory].
 //
 // # Secrets
 //

@@ -2,10 +2,12 @@ package replay
 
 import (
 	"context"
-	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/weir/weir/internal/records"
 )
 
 const (
@@ -16,7 +18,7 @@ const (
 	mostWeight = 4 << 20
 )
 
-var errBacklog = errors.New("too many calls are waiting for the database")
+var errBacklog = fmt.Errorf("%w: too many calls are waiting for the database", records.ErrUnwritten)
 
 // A group sends together the questions that arrived while the last batch was
 // under way. There is no timer: a lone caller goes at once, and batches grow

@@ -1,14 +1,11 @@
 package replay
 
 import (
-	"bufio"
-	"bytes"
 	"crypto/cipher"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"net/http"
-	"net/textproto"
 )
 
 // headVersion is the first byte of a stored head.
@@ -34,11 +31,7 @@ func (h *Head) seal(aead cipher.AEAD) []byte {
 	b := make([]byte, 0, 256+len(h.Note)+len(h.Tail))
 	b = binary.BigEndian.AppendUint16(append(b, h.Digest[:]...), uint16(h.Status))
 	b = appendField(appendField(b, h.Run), h.Note)
-	for _, header := range []http.Header{h.Header, h.Trailer} {
-		var text bytes.Buffer
-		_ = header.Write(&text)
-		b = appendField(b, text.Bytes())
-	}
+	b = appendHeader(appendHeader(b, h.Header), h.Trailer)
 	return aead.Seal([]byte{headVersion}, nil, append(b, h.Tail...), nil)
 }
 
@@ -53,25 +46,59 @@ func openHead(aead cipher.AEAD, sealed []byte) (h Head, err error) {
 	if err != nil {
 		return h, errDamaged
 	}
-	// The seal vouches that the bytes are what Head.seal wrote.
+	return parseHead(b)
+}
+
+// parseHead trusts nothing: a caller knows the key that seals its own records.
+func parseHead(b []byte) (h Head, err error) {
+	if len(b) < len(h.Digest)+2 {
+		return h, errDamaged
+	}
 	b = b[copy(h.Digest[:], b):]
 	h.Status, b = int(binary.BigEndian.Uint16(b)), b[2:]
-	field := func() (f []byte) {
-		size, n := binary.Uvarint(b)
-		f, b = b[n:][:size], b[n:][size:]
-		return f
+	f := fields{rest: b}
+	h.Run, h.Note = string(f.next()), f.next()
+	h.Header, h.Trailer = f.header(), f.header()
+	if h.Tail = f.rest; f.damaged {
+		return Head{}, errDamaged
 	}
-	h.Run, h.Note = string(field()), field()
-	h.Header, h.Trailer = parseHeader(field()), parseHeader(field())
-	h.Tail = b
 	return h, nil
 }
 
-// parseHeader stops at a line that HTTP cannot carry.
-func parseHeader(text []byte) http.Header {
-	if len(text) == 0 {
+// appendHeader writes a name and a value for each line, and then an empty name.
+func appendHeader(b []byte, h http.Header) []byte {
+	for name, values := range h {
+		for _, value := range values {
+			if name != "" {
+				b = appendField(appendField(b, name), value)
+			}
+		}
+	}
+	return appendField(b, "")
+}
+
+// fields reads what appendField wrote. After damage, every field is empty.
+type fields struct {
+	rest    []byte
+	damaged bool
+}
+
+func (f *fields) next() (field []byte) {
+	size, n := binary.Uvarint(f.rest)
+	if n <= 0 || size > uint64(len(f.rest)-n) {
+		f.rest, f.damaged = nil, true
 		return nil
 	}
-	h, _ := textproto.NewReader(bufio.NewReaderSize(bytes.NewReader(text), len(text))).ReadMIMEHeader()
-	return http.Header(h)
+	field, f.rest = f.rest[n:][:size], f.rest[n:][size:]
+	return field
+}
+
+func (f *fields) header() (h http.Header) {
+	for name := string(f.next()); name != ""; name = string(f.next()) {
+		if h == nil {
+			h = http.Header{}
+		}
+		h[name] = append(h[name], string(f.next()))
+	}
+	return h
 }

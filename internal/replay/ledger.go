@@ -34,7 +34,9 @@ type Ledger struct {
 
 	dir     string
 	spooled atomic.Int64
-	parsing chan struct{}
+	memory
+	// stuck counts the calls whose steps the store is failing to take.
+	stuck atomic.Int64
 
 	followers atomic.Int64
 
@@ -60,7 +62,7 @@ func New(store records.Replies, dir string, log *slog.Logger) *Ledger {
 		warned:   rate.Sometimes{Interval: 5 * time.Second},
 		finds:    group[records.CallID, records.Call]{send: store.FindCalls, lanes: 1, most: 512},
 		writes:   group[records.CallWrite, records.Written]{send: store.WriteCalls, lanes: 1, most: 256},
-		parsing:  make(chan struct{}, 1),
+		memory:   newMemory(),
 		held:     map[records.CallID]chan struct{}{},
 		reserved: map[records.CallID]chan struct{}{},
 	}
@@ -81,7 +83,7 @@ func (l *Ledger) Enter() *reply.Refusal {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.calls >= mostCalls || l.alive.Err() != nil {
-		return &reply.Refusal{Code: reply.Overloaded, Detail: "This node can take no more keyed calls or runs now.", RetryAfter: time.Second}
+		return overloaded("This node can take no more keyed calls or runs now.")
 	}
 	l.calls++
 	return nil
@@ -101,7 +103,7 @@ func (l *Ledger) Leave() {
 func (l *Ledger) Follow() *reply.Refusal {
 	if l.followers.Add(1) > mostCalls {
 		l.Unfollow()
-		return &reply.Refusal{Code: reply.Overloaded, Detail: "This node can stream to no more followers now.", RetryAfter: time.Second}
+		return overloaded("This node can stream to no more followers now.")
 	}
 	return nil
 }
@@ -181,5 +183,5 @@ func (l *Ledger) warn(what string, err error) {
 // unavailable is the answer when the store fails before a call is made.
 func (l *Ledger) unavailable(err error) *reply.Refusal {
 	l.warn("the records store failed", err)
-	return &reply.Refusal{Code: reply.LimiterUnavailable, Detail: "The store of replies cannot be reached.", RetryAfter: time.Second}
+	return &reply.Refusal{Code: reply.LimiterUnavailable, Detail: "The store of replies cannot be reached, or is full.", RetryAfter: time.Second}
 }

@@ -5,7 +5,6 @@ import (
 	"crypto/cipher"
 	"errors"
 	"fmt"
-	"io"
 	"time"
 
 	"github.com/weir/weir/internal/records"
@@ -145,51 +144,4 @@ func (r *Record) Unknown() *reply.Refusal { return unknown(r.id) }
 func unknown(id records.CallID) *reply.Refusal {
 	return &reply.Refusal{Code: reply.OutcomeUnknown, Detail: fmt.Sprintf(
 		"The call under this key may or may not have had its effect. Check, then use a new key, or ask the operator to release record %s.", id)}
-}
-
-// PartsAfter reads some of the parts that follow the given number, of which r must have at least one.
-func (r *Record) PartsAfter(number int64) ([][]byte, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), storeTimeout)
-	defer cancel()
-	parts, err := r.ledger.store.CallParts(ctx, r.id, r.fence, number+1, r.Parts)
-	if err == nil && len(parts) == 0 {
-		err = errors.New("a reply expired while it was being read")
-	}
-	for i := 0; err == nil && i < len(parts); i++ {
-		parts[i], err = r.aead.Open(parts[i][:0], nil, parts[i], nil)
-	}
-	if err != nil {
-		r.ledger.warn("cannot read a stored reply", err)
-		return nil, err
-	}
-	return parts, nil
-}
-
-// A storedBody reads a body with a few parts in memory at a time.
-type storedBody struct {
-	record *Record
-	read   int64
-	ready  [][]byte
-	ended  bool
-}
-
-func (b *storedBody) Read(p []byte) (n int, err error) {
-	for len(b.ready) == 0 {
-		switch {
-		case b.ended:
-			return 0, io.EOF
-		case b.read == b.record.Parts:
-			b.ready, b.ended = [][]byte{b.record.Tail}, true
-		default:
-			if b.ready, err = b.record.PartsAfter(b.read); err != nil {
-				return 0, err
-			}
-			b.read += int64(len(b.ready))
-		}
-	}
-	n = copy(p, b.ready[0])
-	if b.ready[0] = b.ready[0][n:]; len(b.ready[0]) == 0 {
-		b.ready = b.ready[1:]
-	}
-	return n, nil
 }

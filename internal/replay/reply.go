@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/weir/weir/internal/coding"
 	"github.com/weir/weir/internal/reply"
 )
@@ -53,20 +55,51 @@ func NotStored() *reply.Refusal {
 
 // Open reads the stored body, and returns the header that goes with it. A body
 // that is compressed in a way that acceptEncoding does not list is expanded.
-func (r *Record) Open(acceptEncoding []string) (http.Header, io.ReadCloser) {
-	if name, _ := coding.Of(r.Header["Content-Encoding"]); name != "" && !accepts(acceptEncoding, name) {
-		if plain, err := coding.NewReader(name, &storedBody{record: r}); err == nil {
-			h := r.Header.Clone()
-			for _, name := range []string{"Content-Encoding", "Content-Length", "Content-Digest", "Repr-Digest", "Content-Md5"} {
-				delete(h, name)
-			}
-			if tag := h.Get("Etag"); strings.HasPrefix(tag, `"`) {
-				h.Set("Etag", "W/"+tag)
-			}
-			return h, plain
-		}
+func (r *Record) Open(acceptEncoding []string) (http.Header, io.ReadCloser, *reply.Refusal) {
+	stored := func() *storedBody { return &storedBody{PartReader: r.ReadParts(0, r.Parts)} }
+	name, _ := coding.Of(r.Header["Content-Encoding"])
+	if name == "" || accepts(acceptEncoding, name) {
+		return r.Header, stored(), nil
 	}
-	return r.Header, io.NopCloser(&storedBody{record: r})
+	e := &expansion{packed: stored()}
+	if name == "br" || name == "zstd" {
+		if refusal := r.ledger.awaitExpanding(); refusal != nil {
+			return nil, nil, refusal
+		}
+		e.turn = r.ledger.expanding
+	}
+	plain, err := coding.NewReader(name, e.packed)
+	if err != nil {
+		e.release()
+		return r.Header, stored(), nil
+	}
+	e.ReadCloser = plain
+	h := r.Header.Clone()
+	for _, name := range []string{"Content-Encoding", "Content-Length", "Content-Digest", "Repr-Digest", "Content-Md5"} {
+		delete(h, name)
+	}
+	if tag := h.Get("Etag"); strings.HasPrefix(tag, `"`) {
+		h.Set("Etag", "W/"+tag)
+	}
+	return h, e, nil
+}
+
+// An expansion is a stored body with its compression undone.
+type expansion struct {
+	io.ReadCloser
+	packed *storedBody
+	turn   *semaphore.Weighted
+}
+
+func (e *expansion) release() {
+	if _ = e.packed.Close(); e.turn != nil {
+		e.turn.Release(1)
+	}
+}
+
+func (e *expansion) Close() error {
+	defer e.release()
+	return e.ReadCloser.Close()
 }
 
 // accepts takes a caller that says nothing to understand no compression, as curl does not.
@@ -83,15 +116,18 @@ func accepts(lines []string, encoding string) (accepted bool) {
 	return accepted
 }
 
-// Replay answers a request with the stored reply.
-func (r *Record) Replay(w http.ResponseWriter, request *http.Request) {
-	header, body := r.Open(request.Header["Accept-Encoding"])
+// Replay answers a request with the stored reply. A refusal is returned unwritten.
+func (r *Record) Replay(w http.ResponseWriter, request *http.Request) *reply.Refusal {
+	header, body, refusal := r.Open(request.Header["Accept-Encoding"])
+	if refusal != nil {
+		return refusal
+	}
 	defer body.Close()
 	merge(w.Header(), header)
 	setTrailer(w.Header(), r.Trailer)
 	w.WriteHeader(r.Status)
-	piece := make([]byte, min(32<<10, r.Parts*partSize+int64(len(r.Tail))+512))
-	if _, err := io.CopyBuffer(struct{ io.Writer }{w}, body, piece); err != nil {
+	if _, err := io.Copy(w, body); err != nil {
 		panic(http.ErrAbortHandler) // the caller must not take a part for the whole
 	}
+	return nil
 }

@@ -1,8 +1,8 @@
 package runs
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
@@ -21,12 +21,9 @@ const (
 // follow streams the events after Last-Event-ID. If the store fails or the node
 // shuts down, the stream ends with no terminal event, and the follower resumes.
 func (v *View) follow(w http.ResponseWriter, r *http.Request) *reply.Refusal {
-	var seen int64
-	if text := r.Header.Get("Last-Event-Id"); text != "" {
-		var err error
-		if seen, err = strconv.ParseInt(text, 10, 64); err != nil || seen < 0 || v.status() == running && seen > v.lastID() {
-			return reply.Invalid("Last-Event-ID must be the id of an event of this run.")
-		}
+	seen, ok := lastEventID(r.Header)
+	if !ok || v.status() == running && seen > v.lastID() {
+		return reply.Invalid("Last-Event-ID must be the id of an event of this run.")
 	}
 	if v.status() != running && seen > v.lastID() {
 		w.WriteHeader(http.StatusNoContent) // this tells a browser not to reconnect
@@ -46,12 +43,14 @@ func (v *View) follow(w http.ResponseWriter, r *http.Request) *reply.Refusal {
 	w.WriteHeader(http.StatusOK)
 	if seen == 0 {
 		seen++
-		writeEvent(w, seen, accepted, acceptance{ID: v.id, Status: running, Replayed: r.URL.Query().Get("replayed") == "true", Links: linksOf(v.prefix, v.id)})
+		a := acceptance{ID: v.id, Status: running, Replayed: r.URL.Query().Get("replayed") == "true", Links: linksOf(v.prefix, v.id)}
+		writeEvent(w, seen, accepted, a.write)
 	}
 	for lastLook := false; v.catchUp(w, &seen) == nil; {
 		if v.status() != running {
-			if report, refusal := v.report(); refusal == nil {
-				writeEvent(w, seen+1, terminalPrefix+report.Status, report)
+			if report, refusal := v.report(context.WithoutCancel(ctx)); refusal == nil {
+				writeEvent(w, seen+1, terminalPrefix+report.Status, report.write)
+				report.close()
 			}
 			break
 		}
@@ -66,25 +65,39 @@ func (v *View) follow(w http.ResponseWriter, r *http.Request) *reply.Refusal {
 	return nil
 }
 
+// lastEventID is 0 for a follower that has seen nothing.
+func lastEventID(h http.Header) (id int64, ok bool) {
+	seen, err := strconv.ParseUint(cmp.Or(h.Get("Last-Event-Id"), "0"), 10, 63)
+	return int64(seen), err == nil
+}
+
 // lastID is the id of the last event so far, not counting the terminal one.
 func (v *View) lastID() int64 {
 	if !v.note.Events {
 		return 1
 	}
-	return 1 + v.record.Parts
+	return 1 + v.record.Parts/stride
 }
 
 func (v *View) catchUp(w io.Writer, seen *int64) error {
-	for *seen < v.lastID() {
-		events, err := v.record.PartsAfter(*seen - 1)
+	if *seen >= v.lastID() {
+		return nil
+	}
+	parts := v.record.ReadParts((*seen-1)*stride, (v.lastID()-1)*stride)
+	defer parts.Close()
+	for between := true; *seen < v.lastID(); {
+		part, err := parts.Next()
 		if err != nil {
 			return err
 		}
-		for _, event := range events {
+		if between {
+			_, _ = fmt.Fprintf(w, "id: %d\n", *seen+1) // the next write fails too
+		}
+		if _, err := w.Write(part.Data); err != nil {
+			return err
+		}
+		if between = part.Number%stride == 0; between {
 			*seen++
-			if _, err := fmt.Fprintf(w, "id: %d\n%s", *seen, event); err != nil {
-				return err
-			}
 		}
 	}
 	return nil
@@ -107,7 +120,9 @@ func (v *View) awaitNews(ctx context.Context, w io.Writer) bool {
 	return true
 }
 
-func writeEvent(w io.Writer, id int64, name string, data any) {
-	line, _ := json.Marshal(data) // it cannot fail, and has no line break
-	_, _ = fmt.Fprintf(w, "id: %d\nevent: %s\ndata: %s\n\n", id, name, line)
+// writeEvent leaves an event unfinished if its data is, so that the follower drops it.
+func writeEvent(w io.Writer, id int64, name string, line func(io.Writer) error) {
+	if _, _ = fmt.Fprintf(w, "id: %d\nevent: %s\ndata: ", id, name); line(w) == nil {
+		_, _ = io.WriteString(w, "\n")
+	}
 }

@@ -1,9 +1,9 @@
 // Package runs makes a call in the background, and lets its owner follow it from any node.
 //
 // A run is a record of package replay under a random name, its id. If the
-// upstream answers with an event stream, each event is one part of the record,
-// and is on disk before any follower sees it. An event's id is its part's number
-// plus one, so ids mean the same on every node and after every restart. The
+// upstream answers with an event stream, each event is a part of the record, or
+// several, and is on disk before any follower sees it. An event's id follows from
+// its parts' numbers, so ids mean the same on every node and after every restart. The
 // first event and the last are not stored: they are read off the record's head.
 //
 // If the request has an idempotency key, the key's own record names the run.
@@ -141,6 +141,7 @@ func (r *Run) Acknowledge(w http.ResponseWriter, prefix string) {
 func (r *Run) Execute(call replay.Call, log *slog.Logger) {
 	go r.heedCancel()
 	w := &writer{Capture: r.claim.Capture(nil), run: r}
+	defer w.Close()
 	o, panicked := w.Make(func(rw http.ResponseWriter) *reply.Refusal {
 		defer func() {
 			if p := recover(); p != nil {
@@ -156,7 +157,7 @@ func (r *Run) Execute(call replay.Call, log *slog.Logger) {
 		w.finish()
 	}
 	keyState := r.judge(&o, w.err)
-	steps := []replay.Step{{Claim: r.claim, State: records.Done, Head: r.note.in(o.Head)}}
+	steps := []replay.Step{{Claim: r.claim, State: records.Done, Head: r.note.in(o.Head), Parts: o.Parts}}
 	if r.key != nil {
 		steps = append(steps, replay.Step{Claim: r.key, State: keyState})
 	}

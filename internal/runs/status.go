@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/weir/weir/internal/records"
 	"github.com/weir/weir/internal/replay"
@@ -24,12 +23,8 @@ const (
 	cancelled = "cancelled"
 )
 
-const (
-	// largestInline is the largest result that a status holds.
-	largestInline = 1 << 20
-	// cancelWait is how long a cancellation waits, so that its answer can mostly say "cancelled".
-	cancelWait = 2 * time.Second
-)
+// cancelWait is how long a cancellation waits, so that its answer can mostly say "cancelled".
+const cancelWait = 2 * time.Second
 
 type links struct {
 	Self   string `json:"self"`
@@ -45,21 +40,7 @@ type acceptance struct {
 	Links    links  `json:"links"`
 }
 
-type report struct {
-	ID        string    `json:"id"`
-	Status    string    `json:"status"`
-	CreatedAt time.Time `json:"createdAt"`
-	Links     links     `json:"links"`
-	Result    *result   `json:"result,omitempty"`
-	Error     *failure  `json:"error,omitempty"`
-}
-
-type result struct {
-	Status      int    `json:"status"`
-	ContentType string `json:"contentType,omitempty"`
-	Body        any    `json:"body,omitempty"`
-	URL         string `json:"url"`
-}
+func (a acceptance) write(w io.Writer) error { return json.NewEncoder(w).Encode(a) }
 
 type failure struct {
 	Code         reply.Code `json:"code"`
@@ -144,40 +125,14 @@ func (v *View) Acknowledge(w http.ResponseWriter) {
 func acknowledge(w http.ResponseWriter, a acceptance) {
 	w.Header().Set("Location", a.Links.Self)
 	w.Header().Set("Preference-Applied", preference)
-	writeJSON(w, http.StatusAccepted, a)
+	beginJSON(w, http.StatusAccepted)
+	_ = a.write(w) // a caller that has gone cannot be told
 }
 
-func writeJSON(w http.ResponseWriter, status int, v any) {
+func beginJSON(w http.ResponseWriter, status int) {
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("Cache-Control", "no-store")
 	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(v) // a caller that has gone cannot be told
-}
-
-func (v *View) report() (*report, *reply.Refusal) {
-	r := &report{ID: v.id, Status: v.status(), CreatedAt: v.note.Created, Links: linksOf(v.prefix, v.id), Error: v.note.Error}
-	if v.record.State == records.Unknown {
-		r.Error = lost()
-	}
-	if v.record.Status == 0 {
-		return r, nil
-	}
-	r.Result = &result{Status: v.record.Status, ContentType: v.record.Header.Get("Content-Type"), URL: r.Links.Self + "/result"}
-	if v.note.Events {
-		return r, nil
-	}
-	header, body := v.record.Open(nil)
-	defer body.Close()
-	switch text, err := io.ReadAll(io.LimitReader(body, largestInline+1)); {
-	case err != nil && v.record.Parts > 0:
-		return nil, unavailable()
-	case err != nil || len(text) > largestInline || !utf8.Valid(text):
-	case replay.IsJSON(replay.MediaType(header)) && json.Valid(text):
-		r.Result.Body = json.RawMessage(text)
-	default:
-		r.Result.Body = string(text)
-	}
-	return r, nil
 }
 
 // Serve answers one of the run's URLs. rest is the path after the id. A refusal is returned unwritten.
@@ -195,18 +150,21 @@ func (v *View) Serve(w http.ResponseWriter, r *http.Request, rest string) *reply
 		return &reply.Refusal{Code: reply.NoRoute, Detail: "The run has no result; its status is " + v.status() + "."}
 	case rest == "result":
 		v.record.Header = withoutCaching(v.record.Header)
-		v.record.Replay(w, r)
-		return nil
+		return v.record.Replay(w, r)
 	case rest == "cancel":
 		if refusal := v.cancel(r.Context()); refusal != nil {
 			return refusal
 		}
 	}
-	report, refusal := v.report()
-	if refusal == nil {
-		writeJSON(w, http.StatusOK, report)
+	report, refusal := v.report(r.Context())
+	if refusal != nil {
+		return refusal
 	}
-	return refusal
+	defer report.close()
+	if beginJSON(w, http.StatusOK); report.write(w) != nil {
+		panic(http.ErrAbortHandler) // the caller must not take a part for the whole
+	}
+	return nil
 }
 
 // withoutCaching keeps a reply to a POST out of shared caches, now that it answers a GET.

@@ -8,9 +8,6 @@ import (
 	"github.com/weir/weir/internal/replay"
 )
 
-// largestEvent bounds the memory of a run, which holds an event until it is whole.
-const largestEvent = 8 << 20
-
 // A writer stores a run's reply: an event stream event by event, and anything else as a body.
 type writer struct {
 	*replay.Capture
@@ -39,7 +36,7 @@ func (w *writer) Write(p []byte) (int, error) {
 	if w.WriteHeader(http.StatusOK); w.events == nil {
 		return w.Capture.Write(p)
 	}
-	const step = 64 << 10
+	const step = replay.PartSize
 	for rest := p; len(rest) > 0 && w.err == nil; rest = rest[min(step, len(rest)):] {
 		w.store(w.events.split(rest[:min(step, len(rest))]))
 	}
@@ -56,14 +53,14 @@ func (w *writer) finish() {
 	}
 }
 
-func (w *writer) store(events [][]byte) {
-	for _, event := range events {
-		w.stored += int64(len(event)) + replay.PartCost
+func (w *writer) store(parts []records.Part) {
+	for _, part := range parts {
+		w.stored += int64(len(part.Data)) + replay.PartCost
 	}
-	if w.stored > w.run.terms.Sizes.StoredReply || w.events.held() > largestEvent {
+	if w.stored > w.run.terms.Sizes.StoredReply || w.events.overlong {
 		w.err = replay.ErrTooLarge
-	} else if len(events) > 0 {
-		step := replay.Step{Claim: w.run.claim, State: records.Running, Parts: events}
+	} else if len(parts) > 0 {
+		step := replay.Step{Claim: w.run.claim, State: records.Running, Parts: parts}
 		if note := &w.run.note; !note.Events {
 			note.Events = true
 			step.Head = note.in(replay.Head{})
