@@ -12,6 +12,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	collector "go.opentelemetry.io/proto/otlp/collector/trace/v1"
 	"google.golang.org/protobuf/proto"
@@ -219,5 +220,40 @@ routes: [{match: /, limits: [calls]}]`)
 	if !strings.Contains(log, "msg=refused code=rate_limited limit=calls") || strings.Count(access, "\n") != 2 || !strings.Contains(access, `"path":"/a","ip":"192.0.2.1"`) ||
 		!strings.Contains(access, `"status":429`) || strings.Contains(access, "duration_ms") || strings.Contains(log+access, "hunter2") {
 		t.Errorf("the log is\n%s\nand the access log\n%s", log, access)
+	}
+}
+
+func TestLogsThatNobodyReadsHoldUpNoRequest(t *testing.T) {
+	t.Parallel()
+	reader, pipe, err := os.Pipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer pipe.Close()
+	defer reader.Close()
+	dir, addr := t.TempDir(), testbed.FreeAddr(t)
+	testbed.WriteFile(t, dir, "weir.yaml", "listen: "+addr+"\nupstream: "+testbed.Nginx(t, 1, "", "return 200;")+`
+observe: {access_log: stdout}
+routes: [{match: /a/, limits: []}]`)
+	cmd := testbed.Command(t, dir, "serve")
+	cmd.Stdout, cmd.Stderr = pipe, pipe
+	p := testbed.Start(t, cmd)
+	p.AwaitListen(addr)
+	client := &http.Client{Timeout: 20 * time.Second}
+	get := func(path string, want int) {
+		reply, err := client.Get("http://" + addr + path)
+		if err != nil || reply.StatusCode != want {
+			t.Fatalf("%s: %v, %v", path, reply, err)
+		}
+		reply.Body.Close()
+	}
+	for range 500 { // several times what a pipe holds
+		get("/a"+strings.Repeat("/fifteen-letters", 30), http.StatusOK)
+	}
+	get("/b", http.StatusNotFound) // a refusal is logged
+	reader.Close()
+	get("/b", http.StatusNotFound)
+	if exit := p.Stop(); exit != 0 {
+		t.Errorf("exit status %d after the pipe was closed", exit)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"net/http"
 	"os"
@@ -71,7 +72,7 @@ func demoCommand() *cobra.Command {
 		}
 		defer os.RemoveAll(data)
 
-		log, _ := newLogger("text", "warn")
+		log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
 		var s *server.Server
 		usual, free := cmp.Or(*listen, "127.0.0.1:8080"), cmp.Or(*listen, "127.0.0.1:0")
 		for _, at := range [][2]string{{usual, "127.0.0.1:9090"}, {usual, "127.0.0.1:0"}, {free, "127.0.0.1:0"}} {

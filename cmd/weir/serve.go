@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"io"
 	"io/fs"
 	"log/slog"
 	"net"
@@ -20,6 +21,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/weir/weir/internal/gate"
+	"github.com/weir/weir/internal/logs"
 	"github.com/weir/weir/internal/policy"
 	"github.com/weir/weir/internal/server"
 	"github.com/weir/weir/redisstore"
@@ -47,10 +49,13 @@ It reloads when the file changes and on SIGHUP. On SIGTERM it lets running calls
 	logLevel := cmd.Flags().String("log-level", "info", "debug, info, warn or error")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		log, err := newLogger(*logFormat, *logLevel)
+		format, err := logHandler(*logFormat, *logLevel)
 		if err != nil {
 			return err
 		}
+		signal.Ignore(syscall.SIGPIPE) // a log's reader that dies must not take the gateway with it
+		log, spool := logs.Spooled(os.Stderr, format)
+		defer spool.Close()
 		if _, err := policy.ParseListen(*listen); err != nil && *listen != "" {
 			return fmt.Errorf("--listen %w", err)
 		}
@@ -128,16 +133,16 @@ func likelyHost(api *url.URL) policy.Host {
 	return policy.HostOfCaller
 }
 
-func newLogger(format, level string) (*slog.Logger, error) {
+func logHandler(format, level string) (func(io.Writer) slog.Handler, error) {
 	var least slog.Level
 	if least.UnmarshalText([]byte(level)) != nil {
 		return nil, errors.New("--log-level must be debug, info, warn or error")
 	}
 	switch opts := (&slog.HandlerOptions{Level: least}); format {
 	case "text":
-		return slog.New(slog.NewTextHandler(os.Stderr, opts)), nil
+		return func(w io.Writer) slog.Handler { return slog.NewTextHandler(w, opts) }, nil
 	case "json":
-		return slog.New(slog.NewJSONHandler(os.Stderr, opts)), nil
+		return func(w io.Writer) slog.Handler { return slog.NewJSONHandler(w, opts) }, nil
 	}
 	return nil, errors.New("--log-format must be text or json")
 }

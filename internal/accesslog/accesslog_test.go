@@ -2,6 +2,7 @@ package accesslog
 
 import (
 	"encoding/json"
+	"io"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
@@ -9,6 +10,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -92,6 +94,7 @@ func TestNoLineHoldsASecret(t *testing.T) {
 		"GET /a-long-literal-segment/x;s=hunter3":                     `"path":"/a-long-literal-segment/~"`,
 		"POST /hook/hunter2?t=hunter2":                                `"path":"/hook/~","query":"t=%24%7BHOOK%7D"`,
 		"PUT /hook/HUNTER%32":                                         `"path":"/hook/~"`,
+		"GET /a-long-literal-segment/v2/getUser/493817/xK3f9a/a@b.eu": `"path":"/a-long-literal-segment/v2/getUser/~/~/~"`,
 		"GET /reset/hunter3":                                          `"path":"/reset/~"`,
 		"PUT //Reset/hunter3/more":                                    `"path":"//Reset/~/more"`,
 		"GET http://ann:hunter2@example.com/weir_sk_hunter":           `"path":"/~"`,
@@ -104,20 +107,65 @@ func TestNoLineHoldsASecret(t *testing.T) {
 	}
 }
 
-func TestLinesBeyondTheBacklogAreCountedNotAwaited(t *testing.T) {
+func TestARotatedFileIsOpenedAfresh(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "access.log")
 	synctest.Test(t, func(t *testing.T) {
 		f, err := Open(path, slog.New(slog.DiscardHandler))
 		if err != nil {
 			t.Fatal(err)
 		}
-		for range 10 { // the clock stands still, so nothing is written meanwhile
-			f.Write(&Entry{Path: strings.Repeat("x", 1<<20)})
+		f.Write(&Entry{Path: "/before"})
+		time.Sleep(time.Second)
+		if err := os.Rename(path, path+".1"); err != nil {
+			t.Fatal(err)
+		}
+		f.Reopen()
+		f.Write(&Entry{Path: "/after"})
+		f.Close()
+		for name, want := range map[string]string{path + ".1": "/before", path: "/after"} {
+			if text, _ := os.ReadFile(name); strings.Count(string(text), "\n") != 1 || !strings.Contains(string(text), want) {
+				t.Errorf("%s holds %q", name, text)
+			}
+		}
+	})
+}
+
+// A smallDisk has room for so many more bytes.
+type smallDisk struct {
+	io.WriteCloser
+	room int
+}
+
+func (d *smallDisk) Write(p []byte) (int, error) {
+	n, err := d.WriteCloser.Write(p[:min(len(p), d.room)])
+	if d.room -= n; n < len(p) {
+		err = syscall.ENOSPC
+	}
+	return n, err
+}
+
+func TestALineTornByAFullDiskSpoilsNoOther(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "access.log")
+	if err := os.WriteFile(path, []byte(`{"left by a kill`), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	synctest.Test(t, func(t *testing.T) {
+		f, err := Open(path, slog.New(slog.DiscardHandler))
+		if err != nil {
+			t.Fatal(err)
+		}
+		disk := &smallDisk{WriteCloser: f.out.file}
+		f.out.file = disk
+		for _, disk.room = range []int{1000, 7, 0, 1000} {
+			f.Write(&Entry{})
+			time.Sleep(time.Second)
+			synctest.Wait()
 		}
 		f.Close()
 		text, _ := os.ReadFile(path)
-		if written := strings.Count(string(text), "\n"); written != 7 || f.Dropped() != 3 {
-			t.Errorf("%d written and %d dropped", written, f.Dropped())
+		whole, _ := json.Marshal(&Entry{})
+		if want := `{"left by a kill` + "\n" + string(whole) + "\n" + `{"weir"` + "\n" + string(whole) + "\n"; string(text) != want || f.Dropped() != 2 {
+			t.Errorf("%d dropped, and the file holds\n%s", f.Dropped(), text)
 		}
 	})
 }

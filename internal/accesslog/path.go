@@ -2,6 +2,7 @@ package accesslog
 
 import (
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -15,6 +16,10 @@ const (
 	// mostSegments bounds a line. The rest of a deeper path shares one alias.
 	mostSegments = 32
 )
+
+// words matches what a person would name an endpoint, such as "getUser", "sign-in" or "oauth2".
+// A code, a token or an address for mail seldom looks like that.
+var words = regexp.MustCompile(`^([A-Z]?[a-z]{2,}|[-_.])+[0-9]{0,2}$`)
 
 // A vocabulary is what one policy says about the segments of paths, in lower case.
 type vocabulary struct {
@@ -89,7 +94,7 @@ func (s *Scribe) path(p *policy.Policy, u *url.URL, hidden []string) string {
 		before = append(before, name)
 		holds := func(secret string) bool { return strings.Contains(lower, strings.ToLower(secret)) }
 		if !v.written[lower] && (len(text) >= tokenLength || lower != name || !alias.Plain(p, text) ||
-			slices.ContainsFunc(hidden, holds) || slices.ContainsFunc(v.secret, holds) || v.guards(before)) {
+			len(text) > 3 && !words.MatchString(text) || slices.ContainsFunc(hidden, holds) || slices.ContainsFunc(v.secret, holds) || v.guards(before)) {
 			parts[i] = s.Salt.Of(text)
 		}
 	}

@@ -1,4 +1,5 @@
-// Package logs keeps a flood of requests from becoming a flood of log lines.
+// Package logs keeps a flood of requests from becoming a flood of log lines, and
+// a log that cannot be written from holding up requests.
 package logs
 
 import (
