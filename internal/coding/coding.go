@@ -47,13 +47,14 @@ func Of(lines []string) (name string, err error) {
 
 // NewReader decodes r, in the calling goroutine. The caller bounds how much it reads.
 func NewReader(name string, r io.Reader) (io.ReadCloser, error) {
+	var spare *sync.Pool
 	switch name {
 	case "gzip", "x-gzip":
-		z := gunzippers.Get().(*gzip.Reader)
-		if err := z.Reset(r); err != nil {
-			return nil, err
-		}
-		return &gunzipping{z}, nil
+		spare = &gzips
+	case "br":
+		spare = &brotlis
+	case "zstd":
+		spare = &zstds
 	case "deflate":
 		// The standard says zlib, and some senders leave its wrapper off.
 		b := bufio.NewReader(r)
@@ -61,35 +62,52 @@ func NewReader(name string, r io.Reader) (io.ReadCloser, error) {
 			return zlib.NewReader(b)
 		}
 		return flate.NewReader(b), nil
-	case "br":
-		return io.NopCloser(brotli.NewReader(r)), nil
-	case "zstd":
-		d, err := zstd.NewReader(r, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(zstdWindow))
-		if err != nil {
-			return nil, err
-		}
-		return d.IOReadCloser(), nil
+	default:
+		return nil, ErrUnknown
 	}
-	return nil, ErrUnknown
+	d := spare.Get().(decoder)
+	if err := d.Reset(r); err != nil {
+		return nil, err
+	}
+	return &loan{decoder: d, from: spare}, nil
 }
 
-// gunzippers are reused because making one costs more than decoding a short body.
-var gunzippers = sync.Pool{New: func() any { return new(gzip.Reader) }}
+type decoder interface {
+	io.Reader
+	Reset(io.Reader) error
+}
 
-// A gunzipping has the use of a decoder until it is closed.
-type gunzipping struct{ z *gzip.Reader }
+// Decoders are reused because making one costs more than decoding a short body.
+var (
+	gzips   = sync.Pool{New: func() any { return new(gzip.Reader) }}
+	brotlis = sync.Pool{New: func() any { return brotli.NewReader(nil) }}
+	zstds   = sync.Pool{New: func() any {
+		d, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(zstdWindow)) // the options are valid
+		return d
+	}}
+)
 
-func (g *gunzipping) Read(p []byte) (int, error) {
-	if g.z == nil {
+// A loan is the use of a decoder until it is closed.
+type loan struct {
+	decoder decoder
+	from    *sync.Pool
+	// finished says that it came to a proper end. Any other may have input left in it, and is not reused.
+	finished bool
+}
+
+func (l *loan) Read(p []byte) (int, error) {
+	if l.decoder == nil {
 		return 0, fs.ErrClosed
 	}
-	return g.z.Read(p)
+	n, err := l.decoder.Read(p)
+	l.finished = err == io.EOF
+	return n, err
 }
 
-func (g *gunzipping) Close() error {
-	if g.z != nil {
-		gunzippers.Put(g.z)
-		g.z = nil
+func (l *loan) Close() error {
+	if l.finished {
+		l.from.Put(l.decoder)
 	}
+	*l = loan{}
 	return nil
 }

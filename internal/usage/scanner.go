@@ -2,7 +2,6 @@ package usage
 
 import (
 	"bytes"
-
 	"encoding/json/jsontext"
 )
 
@@ -150,7 +149,8 @@ func (s *scanner) enter(array bool) {
 		return
 	}
 	s.stack = append(s.stack, frame{node: s.next, index: -1})
-	if s.wantName = !array; array {
+	// Each frame is deeper in the tree than the last, so not even "{{{{" can make the stack grow.
+	if s.wantName, s.next = !array, nil; array {
 		top := &s.stack[len(s.stack)-1]
 		top.index = 0
 		s.next = s.element(top)

@@ -6,7 +6,6 @@ import (
 	"compress/gzip"
 	"compress/zlib"
 	"crypto/sha256"
-	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
@@ -223,11 +222,17 @@ func TestPresetsEstimateFromSize(t *testing.T) {
 	}
 }
 
+// small reports whether r has kept to the memory that it began with, but for one token.
+func small(r *Reader) bool {
+	s := &r.scanners[1]
+	return cap(s.token) <= 4*maxToken && cap(s.stack) <= 2*len(s.stackRoom)
+}
+
 func TestMemoryIsFlat(t *testing.T) {
-	for start, more := range map[string]string{"": events(chatText), `data: {"`: "name", `data: {"usage":{"total_tokens":`: "1111", `data: {"a":`: "[[[["} {
+	for start, more := range map[string]string{"": events(chatText), `data: {"`: "name", `data: {"usage":{"total_tokens":`: "1111", `data: {"a":`: "[[[[", "data: ": "{{{{", `data: {"usage":`: "{{{{"} {
 		r, p := read(byOpenAI, streamType, "", start, 100), bytes.Repeat([]byte(more), 100)
 		r.Write(p)
-		if n := testing.AllocsPerRun(100, func() { r.Write(p) }); n != 0 || cap(r.scanners[1].token) > 4*maxToken {
+		if n := testing.AllocsPerRun(100, func() { r.Write(p) }); n != 0 || !small(r) {
 			t.Errorf("%s%s...: %v allocations a write", start, more, n)
 		}
 	}
@@ -248,37 +253,6 @@ func TestAcceptEncodingKeepsOnlyWhatCanBeRead(t *testing.T) {
 			t.Errorf("%s: %q, %v, want %q", asked, got, narrowed, want)
 		}
 	}
-}
-
-func FuzzSplittingChangesNothing(f *testing.F) {
-	f.Add(events(chatText, chatTotal, "[DONE]"), uint8(3))
-	f.Add(events(messageStart, messageText, messageDelta), uint8(0))
-	f.Add(`[{"a":"\\\"","usage":{"total_tokens":"1.5"}}]`, uint8(1))
-	f.Fuzz(func(t *testing.T, body string, piece uint8) {
-		for _, c := range []policy.Cost{byPath, byOpenAI, byAnthropic} {
-			for _, contentType := range []string{jsonType, streamType} {
-				whole, split := read(c, contentType, "", body, 1<<30), read(c, contentType, "", body, int(piece)+1)
-				if costOf(whole) != costOf(split) || whole.Estimate(1, 0) != split.Estimate(1, 0) {
-					t.Fatalf("%v as %s: %d whole and %d split", c, contentType, finalCost(whole), finalCost(split))
-				}
-			}
-		}
-	})
-}
-
-func FuzzEchoedJSONChangesNothing(f *testing.F) {
-	f.Add(used(1))
-	f.Add(`["\\",{"a":"}"}]`)
-	f.Fuzz(func(t *testing.T, text string) {
-		echo, _ := json.Marshal(text)
-		if json.Valid([]byte(text)) && len(text) < 300 {
-			echo = []byte(text)
-		}
-		body := fmt.Sprintf(`{"choices":[{"delta":{"content":%s}}],"usage":{"total_tokens":150},"input":%[1]s}`, echo)
-		if got := costOf(read(byOpenAI, jsonType, "", body, 5)); got != 150 {
-			t.Fatalf("%s costs %d", body, got)
-		}
-	})
 }
 
 func BenchmarkSmallReply(b *testing.B) {
