@@ -3,7 +3,9 @@
 package main
 
 import (
+	"context"
 	"sync"
+	"time"
 
 	"github.com/weir/weir/internal/soak/history"
 )
@@ -46,4 +48,15 @@ func (j *journal) arrive(id int, v history.Visit) (s script, update func(history
 func (j *journal) cut(c *history.Call) (cut bool) {
 	j.note(func(*history.History) { cut = len(c.Visits) > 0 && c.Visits[0].Cut })
 	return cut
+}
+
+// noteStalls records each time that the machine keeps the soak waiting for long enough to pass for an outage.
+func (j *journal) noteStalls(ctx context.Context) {
+	const tick = 50 * time.Millisecond
+	for last := time.Now(); sleep(ctx, tick); {
+		span := history.Span{Began: last, Ended: time.Now()}
+		if last = span.Ended; span.Length() > storeTimeout/2 {
+			j.note(func(h *history.History) { h.Stalls = append(h.Stalls, span) })
+		}
+	}
 }

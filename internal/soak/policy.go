@@ -18,6 +18,8 @@ const (
 	// tokenHold is the most that a call costs, so even a settlement that is lost forgives nothing.
 	tokenHold = 100
 	lease     = 10 * time.Second
+	// storeTimeout is wide, so that a busy machine does not pass for an outage.
+	storeTimeout = 500 * time.Millisecond
 	// replyTTL is short enough for replies to be swept in a soak, and much longer than a caller keeps a key.
 	replyTTL = 3 * time.Minute
 )
@@ -48,7 +50,7 @@ func (f *fleet) policy(n *node, edition int) string {
 	f.must(policyTemplate.Execute(&text, map[string]any{
 		"Listen": n.addr, "Admin": n.admin, "Disk": n.disk.dir, "Edition": edition, "Lean": edition%2 == 1,
 		"Upstream": f.upstream, "Scarce": f.scarce, "Redis": f.redis.URL, "Postgres": f.postgres.URL,
-		"Capacity": capacity, "Slots": slots, "OpenCalls": openCalls, "Hold": tokenHold, "Lease": lease, "TTL": replyTTL,
+		"Capacity": capacity, "Slots": slots, "OpenCalls": openCalls, "Hold": tokenHold, "Lease": lease, "TTL": replyTTL, "Timeout": storeTimeout,
 		"APIKey": apiKeyLimit, "Bucket": bucketLimit, "Window": windowLimit, "Quota": quotaLimit, "Tokens": tokenLimit, "Time": timeLimit,
 	}))
 	return text.String()

@@ -26,7 +26,11 @@ func soak(s *scope, o options) {
 	j := &journal{history: history.History{Rules: rules}}
 	f := startFleet(s, j, o)
 	h := &j.history
-	h.Before, _ = f.nodes[steady].sample()
+	go j.noteStalls(s)
+	var ok bool
+	if h.Before, ok = f.nodes[steady].sample(); !ok {
+		s.Fatalf("node %d has no metrics of its memory, goroutines and files", steady)
+	}
 
 	load, stop := context.WithCancel(s)
 	together(

@@ -6,8 +6,7 @@ data_dir: {{.Disk}}/data
 observe: {access_log: {{.Disk}}/access.log}
 counters: {{.Redis}}
 records: {{.Postgres}}
-# A busy machine must not pass for an outage.
-store: {timeout: 500ms, lease: {{.Lease}}}
+store: {timeout: {{.Timeout}}, lease: {{.Lease}}}
 timeouts: {write: 2s}
 capacity: {concurrency: {{.Capacity}}}
 

@@ -31,7 +31,7 @@ func checkDrops(h *History, v *Verdict) {
 		}
 	}
 	v.countf("%d calls: %d answered, %d left by the caller, %d sent on from a closed port", len(h.Calls), answered, left, unsent)
-	v.countf("%d cut or turned away by a kill, a freeze or a full disk, and %d by anything else", excused, len(v.Failures))
+	v.countf("%d cut or turned away by a kill, a freeze, a stall or a full disk, and %d by anything else", excused, len(v.Failures))
 	v.countf("%d served during a reload, and %d that were running when their node began to drain", acrossReload, acrossDrain)
 	v.need(acrossReload, "call was served during a reload")
 	v.need(acrossDrain, "call was running when its node began to drain")
@@ -58,7 +58,8 @@ func (h *History) excused(c *Call) bool {
 		return false
 	case c.Err != "":
 		return slices.ContainsFunc(h.during(c.Span, c.Node, KillNode), func(f Fault) bool { return f.meets(c.Span) }) ||
-			c.keyed() && h.mayLose(c.Node, c.Span) || c.Kind == Follow && h.hit(c.Span, c.Node, DrainNode)
+			c.keyed() && h.mayLose(c.Node, c.Span) || c.Kind == Follow && h.hit(c.Span, c.Node, DrainNode) ||
+			c.Kind == Slow && h.hit(c.Span, c.Node, FreezeNode) // which may outlast timeouts.write
 	case c.Code == "limiter_unavailable":
 		return c.Kind != Plain && (h.hit(c.Span, anyNode, OfRedis...) || h.hit(c.Span, c.Node, FreezeNode)) ||
 			(c.keyed() || c.Kind == APIKey) && h.hit(c.Span, anyNode, OfPostgres...) ||

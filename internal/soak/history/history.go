@@ -16,9 +16,11 @@ import (
 type History struct {
 	Rules Rules
 	// Calls are indexed by their ID.
-	Calls   []*Call
-	Runs    []Run
-	Faults  []Fault
+	Calls  []*Call
+	Runs   []Run
+	Faults []Fault
+	// Stalls are when the machine did not run the soak itself. Each counts as a freeze of every process.
+	Stalls  []Span
 	Probes  []Probe
 	Samples []Sample
 	// Before and After are the steady node at rest, on either side of the load.
@@ -169,6 +171,12 @@ func (h *History) during(s Span, node int, mishaps ...Mishap) (faults []Fault) {
 	for _, f := range h.Faults {
 		if f.meets(s) && slices.Contains(mishaps, f.Mishap) && (node == anyNode || node == f.Node) {
 			faults = append(faults, f)
+		}
+	}
+	freezes := slices.ContainsFunc(mishaps, func(m Mishap) bool { return m == FreezeNode || m == FreezeRedis || m == FreezePostgres })
+	for _, stall := range h.Stalls {
+		if freezes && stall.meets(s) {
+			faults = append(faults, Fault{Span: stall})
 		}
 	}
 	return faults

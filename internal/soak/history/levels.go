@@ -43,7 +43,9 @@ func checkLevels(h *History, v *Verdict) {
 		}
 	}
 	v.countf("at rest, %v goroutines before and %v after", h.Before.Goroutines, h.After.Goroutines)
-	if !h.Rested(h.After) {
+	if h.After.Goroutines == 0 {
+		v.failf("the node gave no metrics after the load")
+	} else if !h.Rested(h.After) {
 		v.failf("%v goroutines were left behind", h.After.Goroutines-h.Before.Goroutines)
 	}
 }

@@ -14,6 +14,6 @@ func checkSlots(h *History, v *Verdict) {
 			v.failf("%s let %d calls run at once, and should have %d slots", p.Of, p.Taken(), p.Slots)
 		}
 	}
-	v.countf("after the load, %d of %d slots could be taken, in %d pools", taken, slots, len(h.Probes))
+	v.countf("after the load, %d of %d slots could be taken, in %d probes", taken, slots, len(h.Probes))
 	v.need(slots, "slot was probed")
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 )
 
 // checkWork keeps the other checks from passing because nothing happened.
@@ -14,6 +15,16 @@ func checkWork(h *History, v *Verdict) {
 		v.countf("%-23s %3d made, %3d seen to take effect", m, made, felt)
 		v.need(felt, fmt.Sprintf("%q took effect", m))
 	}
+	for _, f := range h.Faults {
+		if (f.Mishap == Reload || f.Mishap == BrokenReload) && !f.Shown {
+			v.failf("%s at %s: a node did not run the last good policy", f.Mishap, f.Began.Format(Clock))
+		}
+	}
+	var stalled time.Duration
+	for _, s := range h.Stalls {
+		stalled += s.Length()
+	}
+	v.countf("the machine stalled %d times, for %.1f s in all", len(h.Stalls), stalled.Seconds())
 	var served []string
 	for _, kind := range Kinds {
 		n := count(h.Calls, func(c *Call) bool { return c.Kind == kind && c.Served() })
