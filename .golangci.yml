@@ -1,6 +1,6 @@
 version: "2"
 run:
-  timeout: 8m
+  build-tags: [sandbox]
 linters:
   default: standard
   enable:
