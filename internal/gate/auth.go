@@ -87,11 +87,6 @@ func CredentialOf(ctx context.Context) *Credential {
 
 // authenticate runs for every identified request.
 func (c *call) authenticate() *reply.Refusal {
-	if m := c.gate.auth.mirror; m != nil && m.Blind() {
-		if refusal := c.needOverrides(); refusal != nil {
-			return refusal
-		}
-	}
 	if c.policy.Keys.Failures == nil {
 		return nil // no route has auth
 	}
@@ -128,16 +123,6 @@ func (c *call) checkScopes() *reply.Refusal {
 	for _, scope := range c.plan.Scopes {
 		if !hasWord(c.voucher.Scopes, scope) {
 			return &reply.Refusal{Code: reply.AuthorizationFailed, Detail: "The request needs a credential with the scope " + scope + "."}
-		}
-	}
-	return nil
-}
-
-// needOverrides refuses a request that pays a closed limit, on a node that cannot tell whether its caller is blocked.
-func (c *call) needOverrides() *reply.Refusal {
-	for _, pl := range c.plan.Limits {
-		if l := pl.Limit; pl.Posture == policy.Closed && !l.Shadow {
-			return &reply.Refusal{Code: reply.LimiterUnavailable, Limit: l.Name, Detail: "The limit " + l.Name + " cannot be applied at the moment."}
 		}
 	}
 	return nil
