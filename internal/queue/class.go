@@ -12,8 +12,6 @@ type flow struct {
 	used float64
 	// mean is how long its calls have lately held a slot, or zero if none has ended.
 	mean time.Duration
-	// best follows mean down at once, and up only over hundreds of calls.
-	best time.Duration
 
 	line             ring[call] // oldest first
 	order            order

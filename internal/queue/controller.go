@@ -48,7 +48,6 @@ type controller struct {
 	routes map[string]*baseline
 	round  round
 	alarm  alarm
-	jam    jam
 
 	probe probe
 	// step is the share by which the limit next grows.
@@ -96,10 +95,7 @@ func (a *controller) start(k *call, running int) {
 	}
 }
 
-func (a *controller) finish(now time.Duration, k *call, out Outcome, running int) {
-	if workers := a.jam.ended(now, k); workers > 0 && 4*workers < 3*a.limit {
-		a.restart(now, workers, running)
-	}
+func (a *controller) finish(k *call, out Outcome, running int) {
 	// Where calls share processors, those that came later slowed this one too.
 	k.crowd = max(k.crowd, (k.crowd+running)/2)
 	r := &a.round
@@ -124,16 +120,6 @@ func (a *controller) finish(now time.Duration, k *call, out Outcome, running int
 	} else if served {
 		r.serve(k, latency)
 	}
-}
-
-// restart takes the number of workers as known, and learns the baselines afresh with that many calls running.
-func (a *controller) restart(now time.Duration, workers, running int) {
-	for _, b := range a.routes {
-		b.latency, b.calls = 0, 0
-	}
-	a.sure, a.step, a.latest, a.probe, a.alarm = true, headroom, reading{}, probe{}, alarm{opened: now}
-	a.move(float64(workers), Full)
-	a.open(now, running)
 }
 
 // widen adds a slot, unless the upstream is known to be overloaded.

@@ -149,9 +149,7 @@ func (s *scheduler) advance(now time.Duration) {
 
 // topUp charges the running calls that have outlived their estimates.
 func (s *scheduler) topUp() {
-	if s.toppedUp = s.now; s.auto != nil {
-		s.auto.jam.spot(s.now, s.wait, &s.calls)
-	}
+	s.toppedUp = s.now
 	for l := s.calls.next; l.of != nil; l = l.next {
 		k := l.of
 		if held := s.now - k.started; held > k.charged {
@@ -382,9 +380,6 @@ func (s *scheduler) finish(now time.Duration, k *call, out Outcome) {
 	held := max(s.now-k.started, 1)
 	s.charge(k, held)
 	f.mean, s.mean = blend(f.mean, held, 4), blend(s.mean, held, 32)
-	if f.best += f.best / 64; f.best == 0 || f.best > f.mean {
-		f.best = f.mean
-	}
 	k.link.unlink()
 	k.state = ended
 	s.running--
@@ -401,8 +396,7 @@ func (s *scheduler) finish(now time.Duration, k *call, out Outcome) {
 		}
 	}
 	if s.auto != nil {
-		s.auto.finish(s.now, k, out, s.running+1)
-		s.limit = s.auto.limit
+		s.auto.finish(k, out, s.running+1)
 	}
 	s.retire(f)
 	if s.waiting > 0 {

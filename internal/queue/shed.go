@@ -53,7 +53,7 @@ func (s *scheduler) widen() bool {
 // remind is called for a waiter when half of its wait has passed, and again when all of it has.
 func (s *scheduler) remind(now time.Duration, k *call, last bool) {
 	s.advance(now)
-	if k.state == waiting && (last || s.auto == nil || s.auto.jam.head == nil) {
+	if k.state == waiting {
 		s.widen()
 	}
 	if k.state != waiting || !last {
