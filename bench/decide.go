@@ -16,17 +16,8 @@ import (
 	"github.com/weir/weir/internal/testbed"
 )
 
-// numbered repeats a line, with each number below n in turn.
-func numbered(line string, n int) string {
-	var text []byte
-	for i := range n {
-		text = fmt.Appendf(text, line+"\n", i)
-	}
-	return string(text)
-}
-
 func envoyRules(n int) string {
-	return "domain: edge\ndescriptors:\n" + numbered("- {key: user%d, rate_limit: {unit: hour, requests_per_unit: 1000000000}}", n)
+	return "domain: edge\ndescriptors:\n" + numbered(n, "- {key: user%d, rate_limit: {unit: hour, requests_per_unit: 1000000000}}\n")
 }
 
 func init() {
@@ -132,7 +123,7 @@ limits:
   calls: {per: [ip], window: {limit: 1000000000, period: 1h}, on_failure: closed}
   tokens: {per: [ip], unit: tokens, hold: 10, window: {limit: 1000000000, period: 1h}, on_failure: closed}
 routes:
-`+numbered(`- {match: "GET /v1/r%d/{id}", limits: [calls]}`, routes))
+`+numbered(routes, "- {match: 'GET /v1/r%d/{id}', limits: [calls]}\n"))
 	return testbed.ServeIn(r, dir)
 }
 

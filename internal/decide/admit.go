@@ -147,12 +147,11 @@ func (in *admission) question(p *policy.Policy, r *http.Request) (*gate.Question
 		}
 		return supply(plan, given, values)
 	}
-	q.Listed = func(t *engine.Ticket) *reply.Refusal {
+	q.Listed = func(t *engine.Ticket) {
 		for unit, estimate := range in.Estimates {
 			t.Hold(unit, engine.Measure(unit, estimate))
 		}
 		leaseForTicket(p, t)
-		return checkKeys(t)
 	}
 	return q, nil
 }

@@ -249,15 +249,6 @@ limits: {sessions: {per: [session], window: {limit: 1, period: 1h}, on_failure: 
 
 func TestATicketKeepsNoLongValue(t *testing.T) {
 	r := newRig(t, "decide: {}\nattributes: {tenant: {query: tenant}}\nroutes: [{match: /, limits: [slot]}]"+budgets, "")
-	as := func(limit string, length int) string {
-		return fmt.Sprintf(`{"limits": [%q], "attributes": {"tenant": %q}}`, limit, strings.Repeat("x", length))
-	}
-	r.ask("", as("slot", largestKeys))
-	if d := r.ask("invalid_request", as("slot", largestKeys+1)); d.Status != 400 || d.Ticket != "" {
-		t.Errorf("got %+v", d)
-	}
-	r.ask("", as("calls", largestKeys+1)) // which needs no ticket
-
 	heap := func() int64 {
 		var m runtime.MemStats
 		runtime.GC()
@@ -269,6 +260,7 @@ func TestATicketKeepsNoLongValue(t *testing.T) {
 	before := heap()
 	for n := range tickets {
 		r.ask("", fmt.Sprintf(`{"method": "GET", "url": "/?tenant=t%d&more=%s"}`, n, strings.Repeat("x", padding)))
+		r.ask("", fmt.Sprintf(`{"limits": ["slot"], "attributes": {"tenant": "%d%s"}}`, n, strings.Repeat("x", padding)))
 	}
 	if grown := heap() - before; grown > tickets*padding/4 {
 		t.Errorf("%d tickets keep %d bytes", tickets, grown)

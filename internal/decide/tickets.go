@@ -26,9 +26,6 @@ const (
 	carriedPrefix = "wc1_"
 )
 
-// largestKeys bounds the attributes' values that one ticket counts by, which a node may have to keep.
-const largestKeys = 4 << 10
-
 // What issuing and redeeming take from a ticket's mark. Together they fill it.
 const issuing, redeeming = 1, 2
 
@@ -80,21 +77,6 @@ func leaseForTicket(p *policy.Policy, t *engine.Ticket) {
 			leased.Period, c.Rule = p.Decide.TicketTTL.Microseconds(), &leased
 		}
 	}
-}
-
-// checkKeys refuses charges that would need a ticket, and are too large for one.
-// It is a decision and not an error, which an asker might take for an outage and let the caller through.
-func checkKeys(t *engine.Ticket) *reply.Refusal {
-	size, needed := 0, false
-	for i := range t.Charges {
-		c := &t.Charges[i]
-		size += len(c.Key)
-		needed = needed || !t.Terms[i].Fixed || c.Rule.Shape == meter.Concurrency
-	}
-	if needed && size > largestKeys {
-		return reply.Invalid("The values that the request is counted by are over 4 KiB in all.")
-	}
-	return nil
 }
 
 // issue returns the text that redeems an admitted ticket. With no room for it, it refunds the ticket and returns "".

@@ -18,8 +18,8 @@ type Question struct {
 	Plan *policy.Plan
 	// Identified, if not nil, may change the caller's attributes, or end the question with an error.
 	Identified func(plan *policy.Plan, values []string) error
-	// Listed, if not nil, may change the charges before they are taken, or refuse them.
-	Listed func(*engine.Ticket) *reply.Refusal
+	// Listed, if not nil, may change the charges before they are taken.
+	Listed func(*engine.Ticket)
 }
 
 // An Answer is the gate's decision on a Question.
@@ -59,9 +59,7 @@ func (g *Gate) Ask(p *policy.Policy, q *Question, h http.Header) (Answer, error)
 		a.Refusal = c.list(allLimits)
 	}
 	if a.Refusal == nil && q.Listed != nil {
-		if a.Refusal = q.Listed(&c.ticket); a.Refusal != nil {
-			c.ticket.Reset()
-		}
+		q.Listed(&c.ticket)
 	}
 	if a.Refusal == nil {
 		a.Refusal = g.engine.Admit(c.request.Context(), &c.ticket)
