@@ -2,12 +2,14 @@ package main
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"os"
 	"strings"
 	"time"
@@ -36,11 +38,11 @@ output and waits to standard error. The exit code is 0 for a 2xx, 75 for a
 refusal that may pass later, and 1 for anything else.`,
 		Example: `  weir call https://api.example.com/v1/items
   weir call -H @auth.txt -H 'Idempotency-Key: order-17' -d @order.json https://api.example.com/v1/orders`,
-		Args: cobra.ExactArgs(1),
+		Args: withUsage(cobra.ExactArgs(1)),
 	}
 	flags, options := cmd.Flags(), transportFlags(cmd)
 	method := flags.StringP("request", "X", "", "the `method` (default GET, or POST with --data)")
-	data := flags.StringP("data", "d", "", "the `body`: text, @FILE, or @- for standard input, which is sent only once")
+	addBody := dataFlag(cmd)
 	include := flags.BoolP("include", "i", false, "print the status and headers before the body")
 	follow := flags.Bool("follow", false, "follow the run that a 202 announces, and print its final status")
 	var timeout time.Duration
@@ -61,11 +63,9 @@ refusal that may pass later, and 1 for anything else.`,
 		}
 		req.Header, req.Host = header, cmp.Or(header.Get("Host"), req.Host)
 		if flags.Changed("data") {
-			if req.Method = cmp.Or(strings.ToUpper(*method), http.MethodPost); *data != "" {
-				err = setBody(req, *data, cmd.InOrStdin())
-			}
+			req.Method = cmp.Or(strings.ToUpper(*method), http.MethodPost)
 		}
-		if err != nil {
+		if err := addBody(req); err != nil {
 			return err
 		}
 		api := &http.Client{Transport: transport, Timeout: timeout, CheckRedirect: keepCookiesHome}
@@ -81,6 +81,20 @@ refusal that may pass later, and 1 for anything else.`,
 		return printResponse(cmd, resp, *include, !retry.Idempotent(req.Method) && header.Get("Idempotency-Key") == "")
 	}
 	return cmd
+}
+
+// dataFlag adds --data. The function that it returns gives a request that body, if there is one.
+func dataFlag(cmd *cobra.Command) func(*http.Request) error {
+	data := cmd.Flags().StringArrayP("data", "d", nil, "the `body`: text, @FILE, or @- for standard input")
+	return func(req *http.Request) error {
+		switch {
+		case len(*data) > 1: // curl would join them
+			return errors.New("give --data once, with the whole body, such as -d 'a=1&b=2'")
+		case len(*data) == 0 || (*data)[0] == "":
+			return nil
+		}
+		return setBody(req, (*data)[0], cmd.InOrStdin())
+	}
 }
 
 // setBody gives req the body that --data names, and a Content-Type if it has none.
@@ -166,10 +180,15 @@ func printResponse(cmd *cobra.Command, resp *http.Response, include, unsafe bool
 }
 
 func followRun(cmd *cobra.Command, api *http.Client, resp *http.Response, started time.Time) error {
+	var seen bytes.Buffer
+	body := resp.Body
+	resp.Body = io.NopCloser(io.TeeReader(body, &seen))
 	run, err := client.Accepted(api, resp)
-	if err != nil {
-		return err
+	if err != nil { // the work was accepted all the same, and the body may be the only trace of it
+		_, cut := io.Copy(cmd.OutOrStdout(), io.MultiReader(&seen, body))
+		return errors.Join(err, cut)
 	}
+	body.Close()
 	ctx := cmd.Context()
 	if api.Timeout > 0 {
 		var cancel context.CancelFunc
@@ -178,7 +197,8 @@ func followRun(cmd *cobra.Command, api *http.Client, resp *http.Response, starte
 	}
 	status, err := run.Wait(ctx, func(e client.Event) { cmd.PrintErrf("event %q %q\n", e.ID, e.Type) })
 	if err != nil {
-		return fmt.Errorf("the run may still be going: %w", err)
+		at, _ := url.Parse(run.URL) // Accepted made it of a URL. The rest of it may hold a key
+		return fmt.Errorf("the run at %s may still be going: %w", at.EscapedPath(), err)
 	}
 	if _, err := cmd.OutOrStdout().Write(status.JSON); err != nil || status.State == "completed" {
 		return err

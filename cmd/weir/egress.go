@@ -30,8 +30,8 @@ func egressCommand() *cobra.Command {
 listening address as the API's base URL.
 
 If ` + egressTokenVariable + ` is set, programs must send it as their API key, or in
-` + egress.TokenHeader + `. It must be set if egress holds headers or a password for them,
-or listens beyond loopback.`,
+` + egress.TokenHeader + `. It must be set if egress holds headers for them, or a password or a
+query in its URL, or listens beyond loopback.`,
 		Example: "  weir egress --listen 127.0.0.1:8090 --upstream https://api.example.com",
 		Args:    cobra.NoArgs,
 	}
@@ -64,8 +64,8 @@ or listens beyond loopback.`,
 			return fmt.Errorf("--listen %s is beyond loopback, where anyone could call the API through it: use 127.0.0.1:PORT, or set %s", *listen, egressTokenVariable)
 		case open && *cert == "" && !*plaintext:
 			return fmt.Errorf("--listen %s is beyond loopback, where credentials would travel in the clear: give --tls-cert and --tls-key, or --plaintext on a private network", *listen)
-		case token == "" && (len(header) > 0 || api.User != nil):
-			return fmt.Errorf("every user of this machine could call the API with the headers or password that egress holds: set %s, and give it to your programs as their API key", egressTokenVariable)
+		case token == "" && (len(header) > 0 || api.User != nil || api.RawQuery != ""):
+			return fmt.Errorf("every user of this machine could call the API with the headers, password or query that egress holds: set %s, and give it to your programs as their API key", egressTokenVariable)
 		}
 		logger := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
 		transport.OnWait = func(w client.Wait) {

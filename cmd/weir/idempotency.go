@@ -16,7 +16,7 @@ func idempotencyCommand() *cobra.Command {
 	list := &cobra.Command{Use: "list", Short: "List the keys whose outcome is unknown", Args: noArgs}
 	tenant := list.Flags().String("tenant", "", "list only this tenant's")
 	release := &cobra.Command{
-		Use: "release ID", Short: "Free such a key, so that its next request makes the call", Args: cobra.ExactArgs(1),
+		Use: "release ID", Short: "Free such a key, so that its next request makes the call", Args: withUsage(cobra.ExactArgs(1)),
 		Long: "Free a key whose outcome is unknown, so that its next request makes the call.\n" +
 			"First check with the upstream that the work was not done. ID is the record that the outcome_unknown answer names.",
 	}

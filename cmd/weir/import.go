@@ -13,7 +13,7 @@ func importCommand() *cobra.Command {
 		Use:     "wrangler FILE",
 		Short:   "Print a policy with the rate limit bindings of a Cloudflare Worker",
 		Example: "  weir import wrangler wrangler.toml --on-failure closed --on-failure CHAT_RL=open > weir.yaml",
-		Args:    cobra.ExactArgs(1),
+		Args:    withUsage(cobra.ExactArgs(1)),
 	}
 	asJSON := jsonFlag(wrangler)
 	env := wrangler.Flags().String("env", "", "read only this environment")

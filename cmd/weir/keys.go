@@ -53,13 +53,13 @@ func keysList() *cobra.Command {
 }
 
 func keysShow() *cobra.Command {
-	cmd := &cobra.Command{Use: "show ID", Short: "Show one key", Args: cobra.ExactArgs(1)}
+	cmd := &cobra.Command{Use: "show ID", Short: "Show one key", Args: withUsage(cobra.ExactArgs(1))}
 	return operation(cmd, printKey, func(o *admin.Operator, args []string) (admin.Key, error) { return o.Key(cmd.Context(), args[0]) })
 }
 
 func keysUpdate() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "update ID", Short: "Change a key's tier, scopes, expiry or name", Args: cobra.ExactArgs(1),
+		Use: "update ID", Short: "Change a key's tier, scopes, expiry or name", Args: withUsage(cobra.ExactArgs(1)),
 		Example: "  weir keys update key_… --tier pro",
 	}
 	f := cmd.Flags()
@@ -83,7 +83,7 @@ func ifGiven[T any](cmd *cobra.Command, flag string, value *T) *T {
 
 func keysRotate() *cobra.Command {
 	var r admin.Rotation
-	cmd := &cobra.Command{Use: "rotate ID", Short: "Give a key a new secret; its ID and counters stay", Args: cobra.ExactArgs(1)}
+	cmd := &cobra.Command{Use: "rotate ID", Short: "Give a key a new secret; its ID and counters stay", Args: withUsage(cobra.ExactArgs(1))}
 	cmd.Flags().StringVar(&r.Overlap, "overlap", admin.DefaultOverlap, "how long the old secret goes on working; 0s if it has leaked")
 	cmd.Flags().StringVar(&r.Expires, "expires", "", "a new expiry: "+endUsage)
 	return operation(cmd, printKey, func(o *admin.Operator, args []string) (admin.Key, error) {
@@ -93,7 +93,7 @@ func keysRotate() *cobra.Command {
 
 func keysRevoke() *cobra.Command {
 	var r admin.Revocation
-	cmd := &cobra.Command{Use: "revoke ID", Short: "End a key for good", Args: cobra.ExactArgs(1)}
+	cmd := &cobra.Command{Use: "revoke ID", Short: "End a key for good", Args: withUsage(cobra.ExactArgs(1))}
 	cmd.Flags().BoolVar(&r.OldSecrets, "old-secrets", false, "end only the secrets that were rotated out")
 	cmd.Flags().StringVar(&r.Reason, "reason", "", "why, for the audit trail")
 	return operation(cmd, printKey, func(o *admin.Operator, args []string) (admin.Key, error) {
@@ -103,7 +103,7 @@ func keysRevoke() *cobra.Command {
 
 func keysImport() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "import FILE", Short: "Add existing keys by their hashes", Args: cobra.ExactArgs(1),
+		Use: "import FILE", Short: "Add existing keys by their hashes", Args: withUsage(cobra.ExactArgs(1)),
 		Long: "Add existing keys from a CSV file, or from standard input if FILE is -.\n\n" +
 			"The first line names the columns: sha256 and tenant, and any of user, name, tier,\n" +
 			"scopes (with spaces between), expires and last4. If a row is wrong, nothing is added.\n" +

@@ -46,5 +46,15 @@ func rootCommand() *cobra.Command {
 	return root
 }
 
+// withUsage adds the command's form to a complaint about the number of its arguments.
+func withUsage(count cobra.PositionalArgs) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if err := count(cmd, args); err != nil {
+			return fmt.Errorf("%w\nusage: %s", err, cmd.UseLine())
+		}
+		return nil
+	}
+}
+
 // policyPath is the file that -c names.
 func policyPath(cmd *cobra.Command) string { return cmd.Flag("config").Value.String() }

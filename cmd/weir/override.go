@@ -60,7 +60,7 @@ func onTarget(change func(*admin.Operator, context.Context, admin.Target) (admin
 
 // onCaller returns a command whose arguments name a limit and one of its callers.
 func onCaller(verb, short string, e *admin.Exception, change overrideChange) *cobra.Command {
-	cmd := &cobra.Command{Use: verb + " LIMIT ATTRIBUTE=VALUE...", Short: short, Args: cobra.MinimumNArgs(1)}
+	cmd := &cobra.Command{Use: verb + " LIMIT ATTRIBUTE=VALUE...", Short: short, Args: withUsage(cobra.MinimumNArgs(1))}
 	cmd.Flags().StringVar(&e.Reason, "reason", "", "why, for lists and the audit trail")
 	return operation(cmd, printOverride, func(o *admin.Operator, args []string) (admin.Override, error) {
 		e.Limit, e.Caller = args[0], map[string]string{}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"os"
 	"strconv"
 	"strings"
@@ -24,7 +25,7 @@ func simulateCommand() *cobra.Command {
 		Use:     "simulate LOG...",
 		Short:   "Replay access logs through the policy, and report who would be refused",
 		Example: "  weir simulate access.log access.log.1.gz --spare 99% --html report.html\n  weir simulate access.log --compare stricter.yaml",
-		Args:    cobra.MinimumNArgs(1),
+		Args:    withUsage(cobra.MinimumNArgs(1)),
 	}
 	var o simulate.Options
 	flags, asJSON := cmd.Flags(), jsonFlag(cmd)
@@ -33,7 +34,7 @@ func simulateCommand() *cobra.Command {
 	html := flags.String("html", "", "also write the report, with plots, to this `file`")
 	unit := flags.String("duration-unit", "", "s, ms, us or ns: the unit of a duration whose format does not fix one")
 	flags.StringVar(&o.Host, "host", "localhost", "the host of requests whose lines name none")
-	flags.StringToStringVar(&o.Attributes, "attribute", nil, "take an attribute from a field of the log, as tenant=remote_user")
+	flags.StringToStringVar(&o.Attributes, "attribute", nil, "take an attribute from a field of the log, as `name=field`, such as tenant=remote_user")
 	flags.IntVar(&o.Top, "top", 10, "how many callers to list for each limit")
 	cmd.RunE = func(cmd *cobra.Command, paths []string) (err error) {
 		if o.Policy, err = policy.Load(policyPath(cmd)); err != nil {
@@ -52,6 +53,9 @@ func simulateCommand() *cobra.Command {
 				return errors.New("--duration-unit must be s, ms, us or ns")
 			}
 		}
+		if holdsOtherData(*html) {
+			return fmt.Errorf("--html would overwrite %s, which is not an HTML page: name a file for the report, such as --html report.html", *html)
+		}
 		o.Top = max(0, o.Top)
 		report, err := simulateFiles(cmd, paths, o)
 		if err != nil {
@@ -69,6 +73,20 @@ func simulateCommand() *cobra.Command {
 		return report.Print(cmd.OutOrStdout())
 	}
 	return cmd
+}
+
+// holdsOtherData catches a slip such as --html *.log, which would put the report in place of a log.
+func holdsOtherData(path string) bool {
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || info.Size() == 0 {
+		return false
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return true
+	}
+	defer f.Close()
+	start, _ := io.ReadAll(io.LimitReader(f, 512))
+	return !strings.HasPrefix(http.DetectContentType(start), "text/html")
 }
 
 // parseShare reads 99% or 0.99. A bare 99 is a percentage too.

@@ -20,7 +20,7 @@ func transportFlags(cmd *cobra.Command) func() (*client.Transport, http.Header, 
 	base := http.DefaultTransport.(*http.Transport).Clone()
 	base.MaxIdleConns, base.MaxIdleConnsPerHost = 256, 256
 	t, flags := &client.Transport{Base: base, MaxWait: 10 * time.Minute}, cmd.Flags()
-	headers := flags.StringArrayP("header", "H", nil, "a `header` to send, as 'Name: value', or @FILE with one on each line")
+	headers := headerFlag(cmd)
 	durationFlag(cmd, &t.MaxWait, "max-wait", "the longest single wait; a refusal that asks for more is returned at once")
 	flags.IntVar(&t.MaxAttempts, "max-attempts", 10, "the most attempts of one call")
 	durationFlag(cmd, &t.AttemptTimeout, "attempt-timeout", "how long each attempt waits for its response to begin (default none)")
@@ -44,6 +44,11 @@ func transportFlags(cmd *cobra.Command) func() (*client.Transport, http.Header, 
 		header, err := parseHeaders(*headers)
 		return t, header, err
 	}
+}
+
+// headerFlag adds --header, for parseHeaders.
+func headerFlag(cmd *cobra.Command) *[]string {
+	return cmd.Flags().StringArrayP("header", "H", nil, "a `header`, as 'Name: value', or @FILE with one on each line; may be repeated")
 }
 
 // parseHeaders reads --header flags. Its errors quote no header, for one may be a secret.
