@@ -11,6 +11,7 @@ import (
 	mathrand "math/rand/v2"
 	"net/http"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -34,6 +35,7 @@ func TestKeyedCalls(t *testing.T) {
 		"a stream is live, and replayed whole":                 keyedStream,
 		"the reply is stored before the caller has all of it":  keyedDurability,
 		"a compressed reply suits each caller":                 keyedCompression,
+		"a reply with no type is replayed with none":           keyedUntyped,
 		"large bodies and replies pass intact":                 keyedLarge,
 		"a tenant's stored bytes are capped":                   keyedQuota,
 		"a duplicate does not compete with its original":       keyedDuplicateLimits,
@@ -233,7 +235,15 @@ routes:
 		f.post(0, path, path, "").expect(200, "")
 		f.post(0, path, path, "").expect(200, "replayed")
 	}
-	for _, path := range []string{"/503", "/short", "/reset"} {
+	// The start of this one may reach the caller before its end is missed.
+	if response, err := f.client.Do(f.request(0, http.MethodPost, "/short", nil, "Idempotency-Key", "s")); err == nil {
+		_, err := io.ReadAll(response.Body)
+		if response.Body.Close(); err == nil && !slices.Contains([]int{http.StatusConflict, http.StatusBadGateway}, response.StatusCode) {
+			t.Errorf("a short reply passed for a whole %d", response.StatusCode)
+		}
+	}
+	f.post(0, "/short", "s", "").expect(409, "outcome_unknown")
+	for _, path := range []string{"/503", "/reset"} {
 		first := f.post(0, path, path, "")
 		if first.StatusCode != http.StatusConflict && first.StatusCode != http.StatusBadGateway ||
 			first.Header.Get("Weir-Refused") != "" || !strings.Contains(first.text, `"retryable":false`) {
@@ -345,6 +355,52 @@ func keyedCompression(t *testing.T, s keyedSetup) {
 		if again.text != want || (again.Header.Get("Content-Encoding") == "gzip") != (want == packed) {
 			t.Errorf("%q: got %v %q", accept, again.Header, again.text)
 		}
+	}
+}
+
+func keyedUntyped(t *testing.T, s keyedSetup) {
+	f := s.start(t, 1, plainKeyed, func(w http.ResponseWriter, r *http.Request) {
+		w.Header()["Content-Type"] = nil
+		_, _ = io.Copy(w, r.Body)
+	})
+	for _, mark := range []string{"", "replayed"} {
+		if got := f.post(0, "/", "k", "<html><script>").expect(200, mark).Header["Content-Type"]; got != nil {
+			t.Errorf("%q has the type %q", mark, got)
+		}
+	}
+}
+
+// unreadOnce is a store that fails the first reading of parts after it is armed.
+type unreadOnce struct {
+	records.Store
+	armed *atomic.Bool
+}
+
+func (s unreadOnce) CallParts(ctx context.Context, id records.CallID, fence, first, last int64, most int, part func(records.Part) bool) error {
+	if s.armed.Swap(false) {
+		return io.ErrUnexpectedEOF
+	}
+	return s.Store.CallParts(ctx, id, fence, first, last, most, part)
+}
+
+func TestAReplyThatCannotBeReadIsRefusedForNow(t *testing.T) {
+	t.Parallel()
+	var armed atomic.Bool
+	text := strings.Repeat("long ", 30_000)
+	s := keyedSetup{records: "sqlite", wrap: func(store records.Store) records.Store { return unreadOnce{store, &armed} }}
+	f := s.start(t, 1, plainKeyed, func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Encoding", "gzip")
+		packer, _ := gzip.NewWriterLevel(w, gzip.NoCompression)
+		_, _ = io.WriteString(packer, text)
+		packer.Close()
+	})
+	f.post(0, "/", "k", "", "Accept-Encoding", "gzip").expect(200, "")
+	for _, accepted := range []string{"", "gzip"} {
+		armed.Store(true)
+		f.post(0, "/", "k", "", "Accept-Encoding", accepted).expect(503, "limiter_unavailable")
+	}
+	if f.post(0, "/", "k", "").expect(200, "replayed").text != text {
+		t.Error("the replay differs")
 	}
 }
 

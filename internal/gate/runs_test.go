@@ -14,6 +14,9 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/weir/weir/internal/records"
+	"github.com/weir/weir/internal/testbed"
 )
 
 const (
@@ -24,6 +27,7 @@ const (
 func TestRuns(t *testing.T) {
 	onEveryKeyedSetup(t, map[string]func(*testing.T, keyedSetup){
 		"a run is accepted once, and read from any node": runLifecycle,
+		"duplicates that come at once get the one run":   runDuplicates,
 		"a run stays charged, and its URLs pay requests": runLimits,
 		"a stream cut at every event resumes":            runResume,
 		"a cancel from another node stops the call":      runCancel,
@@ -130,6 +134,43 @@ func runLifecycle(t *testing.T, s keyedSetup) {
 	f.expectCalls(1)
 	if text := f.post(0, "/v1/execute", "", `{"mode":"turn"}`).expect(201, "").text; !strings.Contains(text, `{"mode":"turn"}`) {
 		t.Errorf("got %s", text)
+	}
+}
+
+// slowToAccept is a store that holds back a run's own claim, which follows that of its key.
+type slowToAccept struct {
+	records.Store
+	reached, proceed chan struct{}
+}
+
+func (s slowToAccept) WriteCalls(ctx context.Context, writes []records.CallWrite) ([]records.Written, error) {
+	if writes[0].Claim && writes[0].Route == "" {
+		close(s.reached)
+		<-s.proceed
+	}
+	return s.Store.WriteCalls(ctx, writes)
+}
+
+func runDuplicates(t *testing.T, s keyedSetup) {
+	var finds atomic.Int64
+	reached, proceed, finish := make(chan struct{}), make(chan struct{}), make(chan struct{})
+	s.wrap = func(store records.Store) records.Store {
+		return slowToAccept{countedFinds{store, &finds}, reached, proceed}
+	}
+	f := s.start(t, 2, plainRuns, func(http.ResponseWriter, *http.Request) { <-finish })
+	defer close(finish)
+	var callers sync.WaitGroup
+	var path string
+	callers.Go(func() { path = f.startRun(0, "", "k") })
+	<-reached
+	var again keyedAnswer
+	before := finds.Load()
+	callers.Go(func() { again = f.post(1, "/v1/execute", "k", taskBody) })
+	testbed.Eventually(t, "the duplicate to wait", func() bool { return finds.Load() > before+1 })
+	close(proceed)
+	callers.Wait()
+	if got := again.expect(202, "replayed").Header.Get("Location"); got != path {
+		t.Errorf("got %q, want %q", got, path)
 	}
 }
 

@@ -8,8 +8,12 @@ import (
 	"net/http"
 )
 
-// headVersion is the first byte of a stored head.
-const headVersion = 1
+const (
+	// headVersion is the first byte of a stored head. It stands for the form of the record's parts too.
+	headVersion = 1
+	// editionSize covers that byte and the random nonce that follows it.
+	editionSize = 1 + 12
+)
 
 var errDamaged = errors.New("a stored reply is damaged")
 
@@ -65,19 +69,23 @@ func parseHead(b []byte) (h Head, err error) {
 	return h, nil
 }
 
-// appendHeader writes a name and a value for each line, and then an empty name.
+// appendHeader writes each name, then a field that holds its values, and last an empty name.
+// A name with no values is kept, since that is what stops net/http from guessing a Content-Type.
 func appendHeader(b []byte, h http.Header) []byte {
+	list := make([]byte, 0, 128)
 	for name, values := range h {
+		list = list[:0]
 		for _, value := range values {
-			if name != "" {
-				b = appendField(appendField(b, name), value)
-			}
+			list = appendField(list, value)
+		}
+		if name != "" {
+			b = appendField(appendField(b, name), list)
 		}
 	}
 	return appendField(b, "")
 }
 
-// fields reads what appendField wrote. After damage, every field is empty.
+// fields reads what appendField wrote.
 type fields struct {
 	rest    []byte
 	damaged bool
@@ -98,7 +106,11 @@ func (f *fields) header() (h http.Header) {
 		if h == nil {
 			h = http.Header{}
 		}
-		h[name] = append(h[name], string(f.next()))
+		list := fields{rest: f.next()}
+		for h[name] = nil; len(list.rest) > 0; {
+			h[name] = append(h[name], string(list.next()))
+		}
+		f.damaged = f.damaged || list.damaged
 	}
 	return h
 }

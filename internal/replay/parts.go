@@ -6,6 +6,7 @@ import (
 	"io"
 
 	"github.com/weir/weir/internal/records"
+	"github.com/weir/weir/internal/reply"
 )
 
 // mostParts is the most that one query asks for.
@@ -83,6 +84,16 @@ type storedBody struct {
 	*PartReader
 	rest  []byte
 	ended bool
+}
+
+// openBody reads the first part at once, so that a store that is down is met while a refusal can still be sent.
+func (r *Record) openBody() (io.ReadCloser, *reply.Refusal) {
+	b := &storedBody{PartReader: r.ReadParts(0, r.Parts)}
+	if err := b.fill(); errors.Is(err, ErrUnread) {
+		_ = b.Close()
+		return nil, r.ledger.unavailable(err)
+	}
+	return b, nil
 }
 
 func (b *storedBody) fill() error {

@@ -27,6 +27,8 @@ type Record struct {
 	id     records.CallID
 	fence  int64
 	aead   cipher.AEAD
+	// edition tells this head from any other that the call has had.
+	edition [editionSize]byte
 }
 
 // Find reads the record of that name.
@@ -41,10 +43,12 @@ func (r *Record) Again() (*Record, *reply.Refusal) {
 		return nil, r.ledger.unavailable(err)
 	}
 	call := found[0]
-	if call.State == r.State && call.Fence == r.fence && call.Parts == r.Parts && call.Cancelled == r.Cancelled {
+	var edition [editionSize]byte
+	copy(edition[:], call.Head)
+	if call.State == r.State && call.Fence == r.fence && call.Parts == r.Parts && call.Cancelled == r.Cancelled && edition == r.edition {
 		return r, nil
 	}
-	now := &Record{State: call.State, Parts: call.Parts, Cancelled: call.Cancelled, ledger: r.ledger, name: r.name, id: r.id, fence: call.Fence}
+	now := &Record{State: call.State, Parts: call.Parts, Cancelled: call.Cancelled, ledger: r.ledger, name: r.name, id: r.id, fence: call.Fence, edition: edition}
 	if call.State != records.Free {
 		now.aead = r.name.sealer()
 		if now.Head, err = openHead(now.aead, call.Head); err != nil {

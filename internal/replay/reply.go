@@ -56,22 +56,27 @@ func NotStored() *reply.Refusal {
 // Open reads the stored body, and returns the header that goes with it. A body
 // that is compressed in a way that acceptEncoding does not list is expanded.
 func (r *Record) Open(acceptEncoding []string) (http.Header, io.ReadCloser, *reply.Refusal) {
-	stored := func() *storedBody { return &storedBody{PartReader: r.ReadParts(0, r.Parts)} }
+	stored, refusal := r.openBody()
+	if refusal != nil {
+		return nil, nil, refusal
+	}
 	name, _ := coding.Of(r.Header["Content-Encoding"])
 	if name == "" || accepts(acceptEncoding, name) {
-		return r.Header, stored(), nil
+		return r.Header, stored, nil
 	}
-	e := &expansion{packed: stored()}
+	e := &expansion{packed: stored}
 	if name == "br" || name == "zstd" {
 		if refusal := r.ledger.awaitExpanding(); refusal != nil {
+			e.release()
 			return nil, nil, refusal
 		}
 		e.turn = r.ledger.expanding
 	}
 	plain, err := coding.NewReader(name, e.packed)
-	if err != nil {
+	if err != nil { // the upstream mislabelled it
 		e.release()
-		return r.Header, stored(), nil
+		stored, refusal = r.openBody()
+		return r.Header, stored, refusal
 	}
 	e.ReadCloser = plain
 	h := r.Header.Clone()
@@ -87,7 +92,7 @@ func (r *Record) Open(acceptEncoding []string) (http.Header, io.ReadCloser, *rep
 // An expansion is a stored body with its compression undone.
 type expansion struct {
 	io.ReadCloser
-	packed *storedBody
+	packed io.ReadCloser
 	turn   *semaphore.Weighted
 }
 
