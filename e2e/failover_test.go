@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"fmt"
 	"io"
 	"log/slog"
 	"net"
@@ -76,11 +75,10 @@ func TestPosturesCoverTheGapWhileAMasterIsDemoted(t *testing.T) {
 	promoted := old.Replica()
 	var target atomic.Pointer[string]
 	target.Store(&old.Addr)
-	g := startGateway(t, "store: {timeout: 30s}\ncounters: redis://"+startForwarder(t, &target)+failoverPolicy, nil)
+	g := startGateway(t, "store: {timeout: 30s, remember_refusals: false}\ncounters: redis://"+startForwarder(t, &target)+failoverPolicy, nil)
 	g.expect("/open", 200, 429)
 	g.expect("/closed", 200)
 	old.Replicate()
-	time.Sleep(time.Second) // the refusal is forgotten
 
 	promoted.Do("replicaof", "no", "one")
 	old.Do("replicaof", "127.0.0.1", testbed.Port(promoted.Addr))
@@ -110,20 +108,6 @@ func TestAStoreThatHangsAndThenDiesIsOneOutage(t *testing.T) {
 	}
 	store.Restart()
 	g.awaitCounting()
-}
-
-func TestADeadNodesSlotsAreBackWhenItsLeaseEnds(t *testing.T) {
-	t.Parallel()
-	const lease = 2 * time.Second
-	policy := fmt.Sprintf("counters: %s\nstore: {timeout: 30s, lease: %v}\n", testbed.StartRedis(t).URL, lease) +
-		"limits: {slots: {per: [], concurrency: {limit: 2}, on_failure: closed}}\nroutes: [{match: /, limits: [slots]}]"
-	dying, living := startGateway(t, policy, streamEcho), startGateway(t, policy, streamEcho)
-	dying.socket("/")
-	dying.socket("/")
-	dying.Kill()
-	time.Sleep(lease + lease/10)
-	living.socket("/") // which fails the test if it is refused
-	living.socket("/")
 }
 
 // The gate in the bubble believes that it is the year 2000.

@@ -215,8 +215,11 @@ routes:
 	crashing.Kill()
 	long, hangUp := context.WithCancel(t.Context())
 	defer hangUp()
-	hold(long, living[0])
-	hold(long, living[0])
+	time.Sleep(lease * 5 / 4)
+	for range 2 {
+		fleetExpect(t, "once the lease has ended", fleetCrowd(t, living, 1, "/", "a"), map[int]int{200: 1})
+		hold(long, living[0])
+	}
 	time.Sleep(lease * 3 / 2)
 	testbed.Eventually(t, "long calls to keep their slots", func() bool { return fleetCrowd(t, living, 1, "/", "a")[429] == 1 })
 

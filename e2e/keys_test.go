@@ -108,7 +108,7 @@ func keysAwait(g *gateway, header, wanted string) {
 
 func TestOneKeyHasOneAllowanceAndBadKeysAreLimitedByAddress(t *testing.T) {
 	keysOnBothDatabases(t, func(t *testing.T, records string, dump func() string) {
-		redis := testbed.StartRedis(t)
+		redis := testbed.StartRedis(t, "rdbcompression no")
 		g := startGateway(t, records+"counters: redis://"+redis.Addr+"\nstore: {timeout: 10s}\nobserve: {access_log: access.log}"+keysPolicy, keysEcho)
 		k := keysMake(g, "keys create --tenant acme")
 		for i, spelling := range []string{"Authorization: Bearer ", "Authorization: bearer   ", "X-API-Key: ", "Authorization: BEARER\t", "X-Api-Key:  "} {
@@ -145,10 +145,14 @@ func TestOneKeyHasOneAllowanceAndBadKeysAreLimitedByAddress(t *testing.T) {
 		if !strings.Contains(stored, later.ID) || !strings.Contains(accesses, later.ID) || !strings.Contains(metrics, "failed-authentication") {
 			t.Fatal("the records, the access log or the metrics were not read")
 		}
+		var shared string
+		for _, name := range redis.Do("KEYS", "*").([]any) {
+			shared += fmt.Sprint(name, redis.Client.Dump(t.Context(), name.(string)).Val())
+		}
 		for place, text := range map[string]string{
 			"a refusal": said, "the upstream": seen, "an error": complaint, "the log": g.Output(), "the records": stored,
 			"the metrics": metrics, "the access log": accesses,
-			"Redis": fmt.Sprint(redis.Do("KEYS", "*")), "a list": keysRun(g, "keys list --json") + keysRun(g, "audit"),
+			"Redis": shared, "a list": keysRun(g, "keys list --json") + keysRun(g, "audit"),
 		} {
 			for _, secret := range append(secrets, later.Key, rotated.Key) {
 				if strings.Contains(text, secret[8:40]) {

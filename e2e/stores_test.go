@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -15,40 +16,44 @@ import (
 	"github.com/weir/weir/internal/testbed"
 )
 
-// TestCallersAreCountedAlikeOnEveryStore gives each behaviour the lines of a policy that name its counters.
 func TestCallersAreCountedAlikeOnEveryStore(t *testing.T) {
 	t.Parallel()
+	// Much of each is waiting, so they overlap, however few the cores.
+	var stores sync.WaitGroup
+	defer stores.Wait()
 	for name, start := range map[string]func(testbed.T) string{
 		"memory":   func(testbed.T) string { return "memory" },
 		"server":   func(t testbed.T) string { return testbed.StartRedis(t).URL },
 		"sentinel": func(t testbed.T) string { return testbed.RedisSentinel(t, testbed.StartRedis(t)).URL },
 		"cluster":  func(t testbed.T) string { return testbed.RedisCluster(t).URL },
 	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			url := start(t)
-			for behaviour, test := range map[string]func(*testing.T, string){
-				"a forwarding header buys no new bucket":          storeAddresses,
-				"a respelled path is metered":                     storePaths,
-				"a missing attribute follows the setting":         storeMissing,
-				"a key has one allowance and a preflight is free": storeKeys,
-				"one limit on two routes gives the same headers":  storeHeaders,
-				"a reload refills nothing":                        storeReload,
-				"the wait that is named is the true one":          storeWaits,
-				"a refused crowd is given places in a line":       storeLine,
-				"parallel calls cannot overshoot a token budget":  storeParallelTokens,
-				"tokens settle to the reply, or keep their hold":  storeUsage,
-				"a caller who hangs up is charged once":           storeHangUp,
-				"stored replies neither spend nor displace":       storeReplies,
-			} {
-				t.Run(behaviour, func(t *testing.T) {
-					policy := "records: sqlite\nattributes: {tenant: {header: X-Tenant, trust: client}}\ncounters: " + url + "\n"
-					if url != "memory" {
-						policy += "store: {timeout: 30s}\nnamespace: n" + strings.ToLower(rand.Text()) + "\n"
-					}
-					test(t, policy)
-				})
+		stores.Go(func() { t.Run(name, func(t *testing.T) { storeBehaviours(t, start(t)) }) })
+	}
+}
+
+// storeBehaviours gives each behaviour the lines of a policy that name its counters.
+func storeBehaviours(t *testing.T, url string) {
+	for behaviour, test := range map[string]func(*testing.T, string){
+		"a forwarding header buys no new bucket":          storeAddresses,
+		"a respelled path is metered":                     storePaths,
+		"a missing attribute follows the setting":         storeMissing,
+		"a key has one allowance and a preflight is free": storeKeys,
+		"one limit on two routes gives the same headers":  storeHeaders,
+		"a reload refills nothing":                        storeReload,
+		"the wait that is named is the true one":          storeWaits,
+		"a refused crowd is given places in a line":       storeLine,
+		"parallel calls cannot overshoot a token budget":  storeParallelTokens,
+		"tokens settle to the reply, or keep their hold":  storeUsage,
+		"a caller who hangs up is charged once":           storeHangUp,
+		"stored replies neither spend nor displace":       storeReplies,
+		"each refusal has its own code and a wait":        storeReasons,
+	} {
+		t.Run(behaviour, func(t *testing.T) {
+			policy := "records: sqlite\nattributes: {tenant: {header: X-Tenant, trust: client}}\ncounters: " + url + "\n"
+			if url != "memory" {
+				policy += "store: {timeout: 30s}\nnamespace: n" + strings.ToLower(rand.Text()) + "\n"
 			}
+			test(t, policy)
 		})
 	}
 }
@@ -253,6 +258,41 @@ func storeLine(t *testing.T, store string) {
 	for place := time.Second; place < 30*time.Second; place += time.Second {
 		if wait := g.refusedWait("/"); wait > place+time.Second || wait < place-time.Since(start)-100*time.Millisecond {
 			t.Fatalf("the caller due at %v was told to wait %v", place, wait)
+		}
+	}
+}
+
+func storeReasons(t *testing.T, store string) {
+	g := startGateway(t, store+`
+capacity: {concurrency: 1, queue: {size: 0}}
+limits:
+  calls:  {per: [], bucket: {rate: 1/1h}, on_failure: closed}
+  time:   {per: [], unit: time, bucket: {rate: 1s/1h, burst: 1s}, on_failure: closed}
+  slots:  {per: [], concurrency: {limit: 1}, on_failure: closed}
+  tokens: {per: [], unit: tokens, bucket: {rate: 100/1h}, on_failure: closed}
+routes:
+  - {match: /calls, limits: [calls]}
+  - {match: /time, limits: [time]}
+  - {match: /slots, limits: [slots]}
+  - {match: /tokens, limits: [tokens], cost: {tokens: 500}}
+  - {match: /, limits: []}
+`, func(w http.ResponseWriter, r *http.Request) {
+		if w.Header().Set("Weir-Cost", "time=2000"); r.URL.Path == "/slots" {
+			tokenReply(w, "text/plain", "working")
+			<-r.Context().Done()
+		}
+	})
+	g.expect("/calls", 200)
+	g.expect("/time", 200)
+	defer g.open("GET /slots", nil).Body.Close()
+	for path, want := range map[string]string{
+		"/calls": "429 rate_limited", "/time": "429 time_limited", "/slots": "429 concurrency_limited", "/": "503 overloaded", "/tokens": "400 cost_too_large",
+	} {
+		resp, body := g.get(g.URL + path)
+		wait, _ := strconv.Atoi(resp.Header.Get("Retry-After"))
+		if retryable := path != "/tokens"; fmt.Sprint(resp.StatusCode, " ", resp.Header.Get("Weir-Refused")) != want ||
+			wait > 0 != retryable || !strings.Contains(body, fmt.Sprint(`"retryable":`, retryable)) {
+			t.Errorf("%s: want %s, got %s %v %s", path, want, resp.Status, resp.Header, body)
 		}
 	}
 }

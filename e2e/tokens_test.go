@@ -23,7 +23,7 @@ limits:
 routes:
   - {match: /calls, limits: [calls], final: true}
   - {match: /slot, limits: [slots], final: true}
-  - {match: /stream, limits: [slots]}
+  - {match: /stream, limits: [tokens, slots]}
   - {match: /, limits: [tokens], cost: {tokens: {json: usage.total_tokens}}, idempotency: {per: [tenant]}}
 `
 
