@@ -77,8 +77,7 @@ func (w Work) check(p *policy.Policy) ([]string, error) {
 		if l == nil {
 			return nil, fmt.Errorf("limit %q is not declared", name)
 		}
-		// With no address to fall back on, all who lack an attribute would share one counter.
-		if _, _, missing := engine.Key(l, values); missing != nil && l.OnMissing == policy.MissingIP && values[policy.AttrIP] == "" {
+		if missing := engine.Uncountable(l, values); missing != nil {
 			return nil, fmt.Errorf("limit %q is counted by %s, which the work does not give", name, missing.Name)
 		}
 	}

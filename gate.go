@@ -54,14 +54,15 @@ func WithSavedCounters() Option { return func(o *gate.Options) { o.SaveCounters 
 func WithLogger(log *slog.Logger) Option { return func(o *gate.Options) { o.Logger = log } }
 
 // New returns a gate for p, and logs what in p is probably a slip. Close it when done.
-func New(p *Policy, options ...Option) (g *Gate, err error) {
-	g = &Gate{limiters: map[string]*Limiter{}}
+func New(p *Policy, options ...Option) (*Gate, error) {
+	g := &Gate{limiters: map[string]*Limiter{}}
 	for _, apply := range options {
 		apply(&g.options)
 	}
 	if err := g.fits(p.p); err != nil {
 		return nil, err
 	}
+	var err error
 	if g.inner, err = gate.New(p.p, g.options); err != nil {
 		return nil, err
 	}

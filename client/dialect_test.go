@@ -11,6 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/internal/reply"
 )
 
@@ -301,7 +302,7 @@ func TestABodyThatStallsNeitherHoldsUpItsHeadNorTimesOutItsAttempt(t *testing.T)
 			synctest.Test(t, func(t *testing.T) {
 				api := newAPI(func(req *http.Request, _ int) (*http.Response, error) {
 					r, w := io.Pipe()
-					go func() { w.CloseWithError(sleep(req.Context(), time.Hour)) }()
+					go func() { w.CloseWithError(clock.Sleep(req.Context(), time.Hour)) }()
 					resp := canned(c.status, "", "")
 					resp.Body = io.NopCloser(io.MultiReader(strings.NewReader(text[:c.sent]), r, strings.NewReader(text[c.sent:])))
 					resp.ContentLength = int64(c.length)

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/tidwall/gjson"
+
+	"github.com/weir/weir/internal/clock"
 )
 
 // A Run is work that goes on at the server after a 202, in Weir's form or
@@ -168,7 +170,7 @@ func (r *Run) Wait(ctx context.Context, onEvent func(Event)) (Status, error) {
 		if err != nil || status.Done() {
 			return status, err
 		}
-		if err := sleep(ctx, pace.jittered(idle)); err != nil {
+		if err := clock.Sleep(ctx, pace.jittered(idle)); err != nil {
 			return status, err
 		}
 	}

@@ -12,6 +12,8 @@ import (
 	"strings"
 	"time"
 	_ "time/tzdata" // the default zone must load on a machine with no zone files
+
+	"github.com/weir/weir/internal/clock"
 )
 
 const day = 24 * time.Hour
@@ -168,7 +170,7 @@ func repeated(t time.Time) bool {
 func (s *Schedule) Wait(ctx context.Context) (time.Time, error) {
 	next := s.Next(time.Now())
 	for time.Until(next) > 0 {
-		if err := sleep(ctx, min(time.Until(next), time.Minute)); err != nil {
+		if err := clock.Sleep(ctx, min(time.Until(next), time.Minute)); err != nil {
 			return time.Time{}, err
 		}
 	}

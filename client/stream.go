@@ -11,6 +11,8 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+
+	"github.com/weir/weir/internal/clock"
 )
 
 const (
@@ -176,7 +178,7 @@ func (s *stream) resume(cause error) error {
 	}
 	wait := s.transport.jittered(s.stalls)
 	s.transport.tell(Wait{Request: s.req, Duration: wait, Attempt: s.stalls, Err: fmt.Errorf("the event stream was cut: %w", cause)})
-	if err := sleep(s.req.Context(), wait); err != nil {
+	if err := clock.Sleep(s.req.Context(), wait); err != nil {
 		return err
 	}
 	req := s.req.Clone(s.req.Context())

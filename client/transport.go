@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/internal/recent"
 	"github.com/weir/weir/internal/retry"
 )
@@ -179,7 +180,7 @@ func (t *Transport) attempts(req *http.Request) (_ *http.Response, doubt bool, _
 			}
 		}
 		t.tell(Wait{Request: req, Duration: wait, Attempt: attempt, Refusal: refusal, Err: err})
-		if err := sleep(ctx, wait); err != nil {
+		if err := clock.Sleep(ctx, wait); err != nil {
 			return nil, doubt, err
 		}
 		if pass.retry = refusal != nil && !refusal.own; hasBody(req) {
@@ -306,15 +307,6 @@ func (t *Transport) limit(ctx context.Context, now time.Time) time.Time {
 func (t *Transport) tell(w Wait) {
 	if t.OnWait != nil {
 		t.OnWait(w)
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
 	}
 }
 

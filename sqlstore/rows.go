@@ -112,13 +112,7 @@ func (c *session) query(ctx context.Context, key bulkKey, args []any, scan func(
 	if err != nil {
 		return err
 	}
-	defer rows.Close()
-	for rows.Next() {
-		if err := scan(rows); err != nil {
-			return err
-		}
-	}
-	return rows.Err()
+	return eachRow(rows, scan)
 }
 
 // arrays turns rows into columns.

@@ -27,9 +27,13 @@ func FromAnotherPage(r *http.Request) bool {
 // Local checks the Host as well as the peer: a page can point its own name at
 // 127.0.0.1, and is then of the same origin in the browser's eyes.
 func Local(r *http.Request) bool {
-	name := (&url.URL{Host: r.Host}).Hostname()
-	host, _ := netip.ParseAddr(name)
-	return Peer(r.RemoteAddr).IsLoopback() && (host.IsLoopback() || strings.EqualFold(name, "localhost"))
+	return Peer(r.RemoteAddr).IsLoopback() && Loopback((&url.URL{Host: r.Host}).Hostname())
+}
+
+// Loopback reports whether a name or an address, with no port, can only be this machine.
+func Loopback(name string) bool {
+	addr, _ := netip.ParseAddr(name)
+	return addr.IsLoopback() || strings.EqualFold(name, "localhost")
 }
 
 // SameToken takes a time that tells nothing of token, not even its length.

@@ -159,7 +159,7 @@ func (in *admission) question(p *policy.Policy, r *http.Request) (*gate.Question
 // supply puts the asker's attributes over those that the request has, but never over a credential's.
 func supply(plan *policy.Plan, given map[*policy.Attribute]string, values []string) error {
 	for a, value := range given {
-		vouched := plan.Auth != "" && (a.Index >= policy.AttrTenant && a.Index <= policy.AttrTier || a.Source == policy.FromJWTClaim)
+		vouched := plan.Auth != "" && (a.Index.OfCredential() || a.Source == policy.FromJWTClaim)
 		if !vouched && a.Index != policy.AttrIP {
 			values[a.Index] = value
 		}
@@ -177,13 +177,9 @@ func supply(plan *policy.Plan, given map[*policy.Attribute]string, values []stri
 	return nil
 }
 
-// checkCountable keeps all who lack an attribute from sharing one counter, where there is no address to fall back on.
 func checkCountable(l *policy.Limit, values []string) error {
-	if values[policy.AttrIP] != "" || l.OnMissing != policy.MissingIP {
-		return nil
-	}
-	if i := slices.IndexFunc(l.Per, func(a *policy.Attribute) bool { return values[a.Index] == "" }); i >= 0 {
-		return fmt.Errorf("the limit %s is counted by the attribute %s, which is not given", l.Name, l.Per[i].Name)
+	if missing := engine.Uncountable(l, values); missing != nil {
+		return fmt.Errorf("the limit %s is counted by the attribute %s, which is not given", l.Name, missing.Name)
 	}
 	return nil
 }

@@ -14,7 +14,6 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httputil"
-	"net/netip"
 	"net/url"
 	"slices"
 	"strings"
@@ -72,11 +71,7 @@ func New(o Options) *Handler {
 }
 
 // Loopback reports whether a host, with or without a port, can only be this machine.
-func Loopback(host string) bool {
-	name := (&url.URL{Host: host}).Hostname()
-	addr, err := netip.ParseAddr(name)
-	return strings.EqualFold(name, "localhost") || err == nil && addr.IsLoopback()
-}
+func Loopback(host string) bool { return access.Loopback((&url.URL{Host: host}).Hostname()) }
 
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if refusal := h.screen(r); refusal != nil {

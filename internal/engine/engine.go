@@ -48,7 +48,7 @@ type Engine struct {
 	now       func() time.Time
 	start     time.Time
 	limits    atomic.Pointer[[]*policy.Limit]
-	overrides atomic.Pointer[Overrides]
+	overrides Overrides
 	blind     func() bool
 	means     *recent.Cache[int64]
 	lines     *recent.Cache[line]
@@ -108,18 +108,9 @@ func (e *Engine) Configure(limits []*policy.Limit) {
 	}
 }
 
-// SetOverrides replaces the source of overrides. nil means that there are none.
-func (e *Engine) SetOverrides(o Overrides) {
-	if o == nil {
-		e.overrides.Store(nil)
-		return
-	}
-	e.overrides.Store(&o)
-}
-
-// SetBlind sets the test of whether the overrides have yet to be read. While they
+// Obey sets the source of overrides, and the test of whether they have yet to be read. While they
 // have, a closed limit refuses, as its caller may be blocked. Call it before the engine is used.
-func (e *Engine) SetBlind(blind func() bool) { e.blind = blind }
+func (e *Engine) Obey(o Overrides, blind func() bool) { e.overrides, e.blind = o, blind }
 
 // Usage reports on a limit's table in this node's memory.
 func (e *Engine) Usage(l *policy.Limit) memstore.Usage {

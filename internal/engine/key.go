@@ -36,6 +36,20 @@ func Key(l *policy.Limit, values []string) (key, anchor string, missing *policy.
 	return string(joined), anchor, missing
 }
 
+// Uncountable returns an attribute that a caller lacks, where it has no address to stand in
+// either. All such callers would share one counter.
+func Uncountable(l *policy.Limit, values []string) *policy.Attribute {
+	if values[policy.AttrIP] != "" || l.OnMissing != policy.MissingIP {
+		return nil
+	}
+	for _, a := range l.Per {
+		if values[a.Index] == "" {
+			return a
+		}
+	}
+	return nil
+}
+
 // generation is what a reset puts before a key.
 var generation = regexp.MustCompile(`^\x00#[0-9]+:`)
 

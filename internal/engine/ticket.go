@@ -135,15 +135,15 @@ func (e *Engine) Add(t *Ticket, pl *policy.PlanLimit, values []string) *reply.Re
 // Override applies an operator's override, if there is one, to a charge. It
 // returns a refusal if the caller is blocked.
 func (e *Engine) Override(c *counter.Charge) *reply.Refusal {
-	if overrides := e.overrides.Load(); overrides != nil {
-		return e.override(*overrides, c)
+	if e.overrides == nil {
+		return nil
 	}
-	return nil
+	return e.override(c)
 }
 
-func (e *Engine) override(o Overrides, c *counter.Charge) *reply.Refusal {
+func (e *Engine) override(c *counter.Charge) *reply.Refusal {
 	var blocked bool
-	if c.Rule, c.Key, blocked = o(c.Limit, c.Rule, c.Key); blocked && !c.Limit.Shadow {
+	if c.Rule, c.Key, blocked = e.overrides(c.Limit, c.Rule, c.Key); blocked && !c.Limit.Shadow {
 		if e.monitor != nil {
 			e.monitor.Decided(c, monitor.Blocked)
 		}

@@ -69,8 +69,8 @@ func (e *Engine) watchSettlement(t *Ticket) {
 func (e *Engine) Look(l *policy.Limit, values []string) (c *counter.Charge, blocked bool) {
 	c = &counter.Charge{Limit: l, Rule: l.RuleFor(values[policy.AttrTier])}
 	c.Key, c.Anchor, _ = Key(l, values)
-	if overrides := e.overrides.Load(); overrides != nil {
-		c.Rule, c.Key, blocked = (*overrides)(l, c.Rule, c.Key)
+	if e.overrides != nil {
+		c.Rule, c.Key, blocked = e.overrides(l, c.Rule, c.Key)
 	}
 	if e.shared != nil {
 		e.shared.Look(c)

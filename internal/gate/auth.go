@@ -40,8 +40,7 @@ func (a *authenticator) prepare(g *Gate, p *policy.Policy) (commit func(), err e
 		err = a.mirror.Prepare(p)
 	case g.options.Records != nil:
 		if a.mirror, err = mirror.New(p, g.options.Records, g.log); err == nil {
-			g.engine.SetOverrides(a.mirror.Override)
-			g.engine.SetBlind(a.mirror.Blind)
+			g.engine.Obey(a.mirror.Override, a.mirror.Blind)
 		}
 	}
 	return func() {

@@ -95,7 +95,7 @@ func (c *call) identifyCaller() *reply.Refusal {
 
 func (c *call) askApplication(supplied map[string]func(*http.Request) string) {
 	for _, a := range c.plan.Attributes {
-		fromCredential := c.plan.Auth != "" && a.Index < policy.BuiltIn
+		fromCredential := c.plan.Auth != "" && a.Index.OfCredential()
 		if read := supplied[a.Name]; a.Source == policy.FromApp && read != nil && !fromCredential {
 			c.caller.Values[a.Index] = identity.Canonical(a, read(c.request))
 		}

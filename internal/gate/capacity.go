@@ -30,7 +30,7 @@ func originOf(u *url.URL) origin {
 func (s *slots) of(upstream *url.URL) *queue.Queue { return (*s.queues.Load())[originOf(upstream)] }
 
 // configure runs at the start and on each reload. An upstream that stays keeps its queue.
-func (s *slots) configure(_ *Gate, p *policy.Policy) {
+func (s *slots) configure(p *policy.Policy) {
 	var old map[origin]*queue.Queue
 	if m := s.queues.Load(); m != nil {
 		old = *m

@@ -73,7 +73,8 @@ func New(p *policy.Policy, o Options) (*Gate, error) {
 		if detach != nil {
 			detach()
 		}
-		return errors.Join(g.keyed.close(), g.auth.close(), g.engine.Close())
+		g.keyed.close()
+		return errors.Join(g.auth.close(), g.engine.Close())
 	})
 	var err error
 	if g.engine, err = engine.New(p, engine.Options{Counters: o.Counters, Logger: g.log, SaveCounters: o.SaveCounters, Monitor: o.Monitor}); err != nil {
@@ -108,7 +109,7 @@ func (g *Gate) install(p *policy.Policy) error {
 	g.engine.Configure(p.Limits)
 	commitAuth()
 	g.keyed.configure(g, p)
-	g.slots.configure(g, p)
+	g.slots.configure(p)
 	g.policy.Store(p)
 	return nil
 }

@@ -43,14 +43,13 @@ func (k *keeper) configure(g *Gate, p *policy.Policy) {
 	k.drain.Store(int64(p.Timeouts.Drain))
 }
 
-func (k *keeper) close() error {
+func (k *keeper) close() {
 	if l := k.ledger.Load(); l != nil {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Duration(k.drain.Load()))
 		defer cancel()
 		l.Drain(ctx)
 		l.Close()
 	}
-	return nil
 }
 
 // Drain waits for keyed calls and runs, which go on with no caller attached, and

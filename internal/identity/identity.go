@@ -60,7 +60,7 @@ func Identify(p *policy.Policy, plan *policy.Plan, r *http.Request, c *Caller) *
 	var b *body
 	defer func() { b.close() }()
 	for _, a := range plan.Attributes {
-		if plan.Auth != "" && a.Index >= policy.AttrTenant && a.Index <= policy.AttrTier {
+		if plan.Auth != "" && a.Index.OfCredential() {
 			continue
 		}
 		f := finding{attribute: a}

@@ -126,7 +126,7 @@ func (e *Explanation) refuse(f *reply.Refusal) {
 
 func attribute(p *policy.Policy, plan *policy.Plan, a *policy.Attribute, caller *identity.Caller) Attribute {
 	fact := Attribute{Name: a.Name, Value: caller.Values[a.Index]}
-	ofCredential := a.Index >= policy.AttrTenant && a.Index <= policy.AttrTier || a.Source == policy.FromJWTClaim && plan.Auth == policy.AuthJWT
+	ofCredential := a.Index.OfCredential() || a.Source == policy.FromJWTClaim && plan.Auth == policy.AuthJWT
 	switch {
 	case a.Index == policy.AttrIP && caller.Trusted:
 		fact.Why = "the peer is a trusted proxy, so " + p.ClientIPHeader + " is believed"

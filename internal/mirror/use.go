@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/internal/records"
 )
 
@@ -16,10 +17,7 @@ const (
 
 func (m *Mirror) writeUses(ctx context.Context) {
 	for ctx.Err() == nil {
-		select {
-		case <-ctx.Done():
-		case <-time.After(flushInterval):
-		}
+		_ = clock.Sleep(ctx, flushInterval) // the last uses are written all the same
 		if !m.failing.Load() {
 			m.flushUses()
 		}

@@ -22,6 +22,9 @@ const (
 	BuiltIn
 )
 
+// OfCredential reports whether, on a route with auth, the attribute comes from the credential alone.
+func (a Attr) OfCredential() bool { return a >= AttrTenant && a <= AttrTier }
+
 // A Source is where an attribute's value is read.
 type Source string
 

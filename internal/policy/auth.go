@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/weir/weir/internal/access"
 	"github.com/weir/weir/internal/meter"
 )
 
@@ -97,7 +98,7 @@ func (v *value) jwt() *JWT {
 // parseJWKS refuses plain HTTP across a network, where anyone on the way could supply the keys.
 func parseJWKS(text string) (string, error) {
 	u, err := url.Parse(text)
-	if err == nil && (u.Scheme == "https" && u.Host != "" || u.Scheme == "http" && isLoopback(u.Hostname())) {
+	if err == nil && (u.Scheme == "https" && u.Host != "" || u.Scheme == "http" && access.Loopback(u.Hostname())) {
 		return text, nil
 	}
 	return "", errors.New("must be an https:// URL, or http:// on loopback; for a file, use key_file")

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/weir/weir/internal/access"
 	"github.com/weir/weir/internal/meter"
 )
 
@@ -70,7 +71,7 @@ func (d *decoder) decide(top *mapping) {
 		}
 		for i, addr := range []string{s.Listen, s.GRPCListen} {
 			host, port, err := net.SplitHostPort(addr)
-			if err == nil && s.Token == "" && s.ClientCA == "" && !isLoopback(host) {
+			if err == nil && s.Token == "" && s.ClientCA == "" && !access.Loopback(host) {
 				m.failf("token is required when it listens beyond loopback (such as token: ${WEIR_DECIDE_TOKEN})")
 			}
 			if whose := taken[addr]; whose != "" && port != "0" {

@@ -3,12 +3,13 @@ package policy
 import (
 	"errors"
 	"net"
-	"net/netip"
 	"net/url"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/weir/weir/internal/access"
 )
 
 func (d *decoder) server(top *mapping) {
@@ -39,7 +40,7 @@ func (d *decoder) admin(v *value) *Admin {
 		return nil
 	}
 	host, port, _ := net.SplitHostPort(a.Listen)
-	if a.Token == "" && !isLoopback(host) {
+	if a.Token == "" && !access.Loopback(host) {
 		v.failf("token is required when it listens beyond loopback (such as token: ${WEIR_ADMIN_TOKEN})")
 	}
 	if a.Listen == d.p.Listen && port != "0" {
@@ -119,9 +120,4 @@ func ParseUpstream(text string) (*url.URL, error) {
 func isPort(text string) bool {
 	_, err := strconv.ParseUint(text, 10, 16)
 	return err == nil
-}
-
-func isLoopback(host string) bool {
-	addr, err := netip.ParseAddr(host)
-	return err == nil && addr.IsLoopback() || strings.EqualFold(host, "localhost")
 }

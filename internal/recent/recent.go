@@ -64,15 +64,6 @@ func (c *Cache[V]) Update(k Key, next func(V) V) {
 	s.young[k] = next(v)
 }
 
-// Delete forgets k.
-func (c *Cache[V]) Delete(k Key) {
-	s := &c.shards[k%shards]
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.young, k)
-	delete(s.old, k)
-}
-
 // Age frees what has not been written since the call before this one.
 func (c *Cache[V]) Age() {
 	for i := range c.shards {

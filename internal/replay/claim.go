@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/internal/policy"
 	"github.com/weir/weir/internal/records"
 	"github.com/weir/weir/internal/reply"
@@ -225,7 +226,7 @@ func (c *Claim) persist(weight int, writes []records.CallWrite) (bool, error) {
 			c.ledger.stuck.Add(1)
 			defer c.ledger.stuck.Add(-1)
 		}
-		if time.Since(start) > c.terms.Lease || !sleep(c.ledger.alive, pause) {
+		if time.Since(start) > c.terms.Lease || clock.Sleep(c.ledger.alive, pause) != nil {
 			return false, err
 		}
 	}

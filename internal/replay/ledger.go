@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/internal/records"
 	"github.com/weir/weir/internal/reply"
 )
@@ -153,7 +154,7 @@ func (l *Ledger) Close() {
 }
 
 func (l *Ledger) sweep() {
-	for wait := sweepEvery; sleep(l.alive, wait); {
+	for wait := sweepEvery; clock.Sleep(l.alive, wait) == nil; {
 		start := time.Now()
 		ctx, cancel := context.WithTimeout(l.alive, time.Minute)
 		swept, err := l.store.SweepCalls(ctx)
@@ -163,16 +164,6 @@ func (l *Ledger) sweep() {
 		} else if err != nil && l.alive.Err() == nil {
 			l.warn("cannot sweep expired replies", err)
 		}
-	}
-}
-
-// sleep reports whether the whole wait passed.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }
 

@@ -27,6 +27,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/internal/records"
 	"github.com/weir/weir/internal/replay"
 	"github.com/weir/weir/internal/reply"
@@ -203,10 +204,8 @@ func retryAfter(h http.Header) time.Duration {
 func (r *Run) heedCancel() {
 	for ctx := r.claim.Context(); ; {
 		// On a common beat, so that all runs share a query.
-		select {
-		case <-ctx.Done():
+		if clock.Sleep(ctx, time.Until(time.Now().Truncate(cancelPoll).Add(cancelPoll))) != nil {
 			return
-		case <-time.After(time.Until(time.Now().Truncate(cancelPoll).Add(cancelPoll))):
 		}
 		if record, _ := r.ledger.Find(nameOf(r.id)); record != nil && record.Cancelled {
 			r.claim.Stop(errCancelled)
