@@ -2,10 +2,8 @@ package decide
 
 import (
 	"cmp"
-	"encoding/json/v2"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/netip"
 	"net/url"
@@ -44,14 +42,6 @@ type decision struct {
 	Ticket       string            `json:"ticket,omitzero"`
 	ExpiresInMs  int64             `json:"expiresInMs,omitzero"`
 	NotEnforced  []string          `json:"notEnforced,omitempty"`
-}
-
-// A settlement is the body of POST /v1/settle.
-type settlement struct {
-	Ticket string           `json:"ticket"`
-	Costs  map[string]int64 `json:"costs"`
-	Failed bool             `json:"failed"`
-	Refund bool             `json:"refund"`
 }
 
 func (s *Service) admit(p *policy.Policy, w http.ResponseWriter, r *http.Request) *reply.Refusal {
@@ -210,32 +200,6 @@ func notEnforced(p *policy.Policy, plan *policy.Plan) (names []string) {
 	return names
 }
 
-func (s *Service) settle(p *policy.Policy, w http.ResponseWriter, r *http.Request) *reply.Refusal {
-	var in settlement
-	if fault := readJSON(w, r, &in); fault != nil {
-		return fault
-	}
-	if err := checkAmounts(p, "costs", in.Costs); err != nil {
-		return invalid(err)
-	} else if in.Refund && len(in.Costs) > 0 {
-		return reply.Invalid("A refund has no costs.")
-	}
-	t, issued, fault := s.tickets.redeem(r.Context(), p, in.Ticket)
-	if fault != nil {
-		return fault
-	}
-	if in.Refund {
-		s.gate.Engine().Refund(t)
-	} else {
-		for unit, cost := range in.Costs {
-			t.Report(unit, engine.Measure(unit, cost))
-		}
-		s.gate.Engine().Settle(t, engine.Ending{Worked: max(0, time.Since(issued)), Failed: in.Failed})
-	}
-	writeJSON(w, map[string]bool{"settled": true})
-	return nil
-}
-
 func invalid(err error) *reply.Refusal {
 	return reply.Invalid("The question is wrong: " + err.Error() + ".")
 }
@@ -246,34 +210,4 @@ func flatten(h http.Header) map[string]string {
 		flat[name] = strings.Join(lines, ", ")
 	}
 	return flat
-}
-
-func readBody(w http.ResponseWriter, r *http.Request) ([]byte, *reply.Refusal) {
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, largestBody))
-	if _, large := errors.AsType[*http.MaxBytesError](err); large {
-		return nil, reply.TooLarge("A question is at most 1 MiB.")
-	} else if err != nil {
-		return nil, reply.Invalid("The body did not arrive whole.")
-	}
-	return body, nil
-}
-
-// readJSON names the place of a fault, and never its value, which may be a credential.
-func readJSON(w http.ResponseWriter, r *http.Request, v any) *reply.Refusal {
-	body, fault := readBody(w, r)
-	if fault != nil {
-		return fault
-	}
-	err := json.Unmarshal(body, v, json.RejectUnknownMembers(true))
-	if wrong, ok := errors.AsType[*json.SemanticError](err); ok {
-		return reply.Invalid(fmt.Sprintf("The body's %.100q is unknown, or has the wrong type. See /v1/openapi.yaml.", wrong.JSONPointer))
-	} else if err != nil {
-		return reply.Invalid("The body must be one JSON object, in UTF-8, with no name given twice.")
-	}
-	return nil
-}
-
-func writeJSON(w http.ResponseWriter, v any) {
-	w.Header().Set("Content-Type", "application/json")
-	_ = json.MarshalWrite(w, v) // it fails only if the asker has gone
 }

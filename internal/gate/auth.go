@@ -3,86 +3,16 @@ package gate
 import (
 	"context"
 	"errors"
-	"net/http"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/weir/weir/internal/identity"
 	"github.com/weir/weir/internal/keys"
 	"github.com/weir/weir/internal/mirror"
 	"github.com/weir/weir/internal/policy"
-	"github.com/weir/weir/internal/records"
 	"github.com/weir/weir/internal/reply"
 	"github.com/weir/weir/internal/token"
 )
-
-// An authenticator checks credentials, and keeps the records that they are checked against.
-type authenticator struct {
-	// mirror is nil if the gate was given no way to open records.
-	mirror *mirror.Mirror
-	// tokens outlives a policy's jwt section, for the requests that matched under it.
-	tokens atomic.Pointer[token.Verifier]
-}
-
-// prepare readies what p needs, and returns the step that puts it in force.
-func (a *authenticator) prepare(g *Gate, p *policy.Policy) (commit func(), err error) {
-	tokens := a.tokens.Load()
-	if p.JWT != nil {
-		if tokens, err = token.New(p, tokens, g.log); err != nil {
-			return nil, err
-		}
-	}
-	switch {
-	case g.options.Records == nil && p.Records != "":
-		err = errors.New("the policy needs records: pass weir.WithRecords(sqlstore.Open)")
-	case a.mirror != nil:
-		err = a.mirror.Prepare(p)
-	case g.options.Records != nil:
-		if a.mirror, err = mirror.New(p, g.options.Records, g.log); err == nil {
-			g.engine.Obey(a.mirror.Override, a.mirror.Blind)
-		}
-	}
-	return func() {
-		if a.tokens.Store(tokens); a.mirror != nil {
-			a.mirror.Use(p)
-		}
-	}, err
-}
-
-func (a *authenticator) close() error {
-	if a.mirror == nil {
-		return nil
-	}
-	return a.mirror.Close()
-}
-
-// Mirror is the gate's copy of the keys and overrides. It is nil unless Options.Records was set.
-func (g *Gate) Mirror() *mirror.Mirror { return g.auth.mirror }
-
-// Records returns the store, or nil if none is open. It is open under any policy
-// that needs records, and once open it is the same for the life of the gate.
-func (g *Gate) Records() records.Store {
-	if g.auth.mirror == nil {
-		return nil
-	}
-	return g.auth.mirror.Opened()
-}
-
-// A Credential is what a key or a token says of its holder.
-type Credential struct {
-	Tenant, User, KeyID, Tier string
-	// Scopes are joined by spaces.
-	Scopes string
-}
-
-type credentialKey struct{}
-
-// CredentialOf returns the credential of the middleware's request whose context is ctx, or nil.
-func CredentialOf(ctx context.Context) *Credential {
-	c, _ := ctx.Value(credentialKey{}).(*Credential)
-	return c
-}
 
 // authenticate runs for every identified request.
 func (c *call) authenticate() *reply.Refusal {
@@ -231,38 +161,6 @@ func (c *call) scrub(secret string) {
 		if len(name) > 4 && (name[4] == '-' || name[4] == '_') && strings.EqualFold(name[:4], "Weir") {
 			delete(c.edit().Header, name)
 		}
-	}
-}
-
-// toldNames are the headers for the attributes from tenant to tier.
-var toldNames = [...]string{"Weir-Tenant", "Weir-User", "Weir-Key-Id", "Weir-Tier"}
-
-// A voucher is a call's credential, and the headers that tell it to the upstream.
-// It stays with a pooled call, so that the proxy allocates nothing for it.
-type voucher struct {
-	Credential
-	values *[len(toldNames)]string
-	header http.Header
-}
-
-// vouch makes the credential the caller's identity, for the limits and for the upstream.
-func (c *call) vouch() {
-	v := &c.voucher
-	if v.values == nil {
-		v.values, v.header = new([len(toldNames)]string), make(http.Header, len(toldNames))
-	}
-	clear(v.header)
-	for i, value := range [...]string{v.Tenant, v.User, v.KeyID, v.Tier} {
-		a := c.policy.Attributes[policy.AttrTenant+policy.Attr(i)]
-		if c.caller.Values[a.Index] = identity.Canonical(a, value); value != "" {
-			v.values[i], v.header[toldNames[i]] = value, v.values[i:i+1:i+1]
-		}
-	}
-	if c.told = v.header; c.target.proxy == nil {
-		// A handler or an asker may keep what it is given.
-		v.values, v.header = nil, nil
-		r, kept := c.edit(), v.Credential
-		*r = *r.WithContext(context.WithValue(r.Context(), credentialKey{}, &kept))
 	}
 }
 

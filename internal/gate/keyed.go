@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/weir/weir/internal/engine"
@@ -24,46 +23,6 @@ const (
 	// reservationWait bounds the wait for a duplicate that has yet to claim, and whose upload may have stalled.
 	reservationWait = time.Second
 )
-
-// A keeper stores the replies of keyed calls and runs.
-type keeper struct {
-	// ledger is nil until a policy needs it, and then stays.
-	ledger atomic.Pointer[replay.Ledger]
-	// drain is how long close waits for the calls that are running.
-	drain atomic.Int64
-	// doors are those of the policy under which a run was last asked about.
-	doors atomic.Pointer[doors]
-}
-
-// configure runs at the start and on each reload, once the records are open.
-func (k *keeper) configure(g *Gate, p *policy.Policy) {
-	if k.ledger.Load() == nil && slices.ContainsFunc(p.Routes, func(r *policy.Route) bool { return r.Idempotency != nil || r.Runs }) {
-		k.ledger.Store(replay.New(g.Records(), p.DataDir, g.log))
-	}
-	k.drain.Store(int64(p.Timeouts.Drain))
-}
-
-func (k *keeper) close() {
-	if l := k.ledger.Load(); l != nil {
-		ctx, cancel := context.WithTimeout(context.Background(), time.Duration(k.drain.Load()))
-		defer cancel()
-		l.Drain(ctx)
-		l.Close()
-	}
-}
-
-// Drain waits for keyed calls and runs, which go on with no caller attached, and
-// then ends the streams of runs' events. If ctx ends first it stops those calls,
-// whose outcome is then unknown.
-func (g *Gate) Drain(ctx context.Context) error {
-	if l := g.keyed.ledger.Load(); l != nil {
-		l.Drain(ctx)
-	}
-	return ctx.Err()
-}
-
-// Ledger keeps the gate's keyed calls. It is nil if no policy has needed one.
-func (g *Gate) Ledger() *replay.Ledger { return g.keyed.ledger.Load() }
 
 // A keyedCall is a request that has an idempotency key, or may start a run.
 type keyedCall struct {
@@ -140,42 +99,6 @@ func (c *call) mayHaveEffect() bool {
 		})
 	}
 	return true
-}
-
-// scope says who the caller is, as the parts of a name. A key's scope has all
-// that the request says. A run's owner has only what its later requests will say again.
-func (c *call) scope(ofKey bool) ([]string, *reply.Refusal) {
-	parts, named := make([]string, 0, 8), false
-	for _, a := range c.policy.Attributes {
-		caller := a.Index == policy.AttrUser || a.Index == policy.AttrTenant
-		proven := caller && c.plan.Auth != ""
-		if !ofKey && !proven && a.OfOneRequest() {
-			continue
-		}
-		needed := proven && a.Index == policy.AttrUser || slices.Contains(c.idempotency().Per, a)
-		switch value := c.caller.Values[a.Index]; {
-		case value == "" && needed:
-			return nil, reply.Invalid("The request must give its " + a.Name + ", so that its replies are kept apart from those of others.")
-		case value != "" && (needed || caller || ofKey && a.Name == "version"):
-			parts, named = append(parts, a.Name+"="+value), named || needed
-		}
-	}
-	if !named {
-		return nil, reply.Invalid("The request does not say whose it is in a way that a run's URLs could repeat.")
-	}
-	slices.Sort(parts) // so that reordering the policy file loses no record
-	return append(parts, string(c.plan.Auth)), nil
-}
-
-// account is who stored bytes count against: the tenant, or else the user, or else the address.
-func (c *call) account() replay.Name {
-	attribute := policy.AttrIP
-	for _, a := range []policy.Attr{policy.AttrUser, policy.AttrTenant} {
-		if c.caller.Values[a] != "" {
-			attribute = a
-		}
-	}
-	return replay.NameOf("account", c.policy.Attributes[attribute].Name, c.caller.Values[attribute])
 }
 
 // admit charges the request and only then reads its body, so that a caller
