@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/internal/records"
+	"github.com/weir/weir/internal/replay"
 	"github.com/weir/weir/internal/testbed"
 )
 
@@ -418,6 +419,39 @@ func keyedLarge(t *testing.T, s keyedSetup) {
 	}
 	body[len(body)-1]++
 	f.post(0, "/", "k", string(body)).expect(409, "idempotency_conflict")
+}
+
+// More replies are under way than there are larger buffers to lend, so some go without and some get one midway.
+func TestRepliesThatEndAroundAPartsEdgeAreStoredWhole(t *testing.T) {
+	t.Parallel()
+	var sizes []int
+	for parts := 2; parts <= 17; parts++ {
+		sizes = append(sizes, parts*replay.PartSize-1, parts*replay.PartSize, parts*replay.PartSize+1)
+	}
+	body := make([]byte, slices.Max(sizes))
+	_, _ = mathrand.NewChaCha8([32]byte{}).Read(body)
+	var begun sync.WaitGroup
+	begun.Add(len(sizes))
+	f := keyedSetup{records: "sqlite"}.start(t, 1, plainKeyed, func(w http.ResponseWriter, r *http.Request) {
+		size, _ := strconv.Atoi(r.URL.RawQuery)
+		_, _ = w.Write(body[:replay.PartSize+1])
+		begun.Done()
+		begun.Wait()
+		for piece := range slices.Chunk(body[replay.PartSize+1:size], 50_000) {
+			_, _ = w.Write(piece)
+		}
+	})
+	var callers sync.WaitGroup
+	for _, size := range sizes {
+		callers.Go(func() {
+			for _, mark := range []string{"", "replayed"} {
+				if got := f.post(0, fmt.Sprint("/?", size), strconv.Itoa(size), "").expect(200, mark).text; got != string(body[:size]) {
+					t.Errorf("%q: got %d bytes, which are not the %d sent", mark, len(got), size)
+				}
+			}
+		})
+	}
+	callers.Wait()
 }
 
 func keyedQuota(t *testing.T, s keyedSetup) {
