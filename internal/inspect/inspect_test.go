@@ -99,7 +99,7 @@ func TestRegistryHoldsNoSecret(t *testing.T) {
 	t.Setenv("HOOK", "hunter2")
 	g := NewRegistry(load(t, sample+"  - {match: /hooks/${HOOK}, query: {token: ${HOOK}}, limits: [flood], cost: {requests: 99}}\n"))
 	wantParts(t, printed(t, g), "/hooks/${HOOK}?token=${HOOK} (line 22)", "1 warning")
-	data, err := json.Marshal(g)
+	data, err := json.Marshal(g) //nolint:staticcheck // it does not know of MarshalJSONTo
 	wantParts(t, string(data), `"match":"/hooks/${HOOK}"`)
 	if err != nil || strings.Contains(string(data)+printed(t, g), "hunter2") {
 		t.Errorf("%s, %v", data, err)

@@ -54,7 +54,8 @@ func TestLargePlansAreCachedWithinABound(t *testing.T) {
 	for i := range p.plans.cache {
 		held += p.plans.cache[i].Load().weight()
 	}
-	wantAll(t, held, p.plans.cached.Load(), held > mostCached-wide && held <= mostCached, true, p.PlanOf(p.Routes[0]) == p.PlanOf(p.Routes[0]), true)
+	cached, small := p.plans.cached.Load(), p.PlanOf(p.Routes[0])
+	wantAll(t, held, cached, held > mostCached-wide && held <= mostCached, true, p.PlanOf(p.Routes[0]) == small, true)
 }
 
 func TestProxyNeedsAnUpstreamForEveryRoute(t *testing.T) {

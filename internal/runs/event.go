@@ -104,15 +104,15 @@ func (s *splitter) addText(p []byte) {
 }
 
 func (s *splitter) endLine() {
-	switch field, value := s.field(); {
-	case field == "data":
+	switch field, value := s.field(); field {
+	case "data":
 		if !s.inData {
 			s.beginData(nil)
 		}
 		s.addText([]byte("\n"))
-	case field == "event":
+	case "event":
 		s.name = string(bytes.TrimPrefix(value, []byte(" ")))
-	case field == "":
+	case "":
 		if len(s.text) > 0 {
 			if s.number%stride != 0 && s.name != s.named {
 				s.text = append(s.text, nameLine(s.name)...) // the last name counts, wherever it stands
