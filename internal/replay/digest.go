@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"io"
+	"math"
 	"mime"
 	"mime/multipart"
 	"net/http"
@@ -66,14 +67,21 @@ func sumBytes(r io.Reader) ([]byte, error) {
 	return h.Sum(nil), err
 }
 
+// longestPartHead bounds what is read in search of a part's content. The parser alone would hold 10 MiB of it.
+const longestPartHead = 64 << 10
+
 // sumMultipart covers each part's headers and bytes, in order.
 func sumMultipart(body io.Reader, boundary string) ([]byte, error) {
-	parts, h, piece := multipart.NewReader(body, boundary), sha256.New(), make([]byte, 4<<10)
+	source := &io.LimitedReader{R: body}
+	parts, h, piece := multipart.NewReader(source, boundary), sha256.New(), make([]byte, 4<<10)
 	content := sha256.New()
 	var head bytes.Buffer
 	for {
+		source.N = longestPartHead
 		part, err := parts.NextRawPart()
-		if err == io.EOF { // a wrapped EOF is a body that lacks its last boundary
+		if source.N == 0 {
+			return nil, multipart.ErrMessageTooLarge
+		} else if source.N = math.MaxInt64; err == io.EOF { // a wrapped EOF is a body that lacks its last boundary
 			return h.Sum(nil), nil
 		} else if err != nil {
 			return nil, err

@@ -52,6 +52,7 @@ func upload(boundary, filename, content string) request {
 func TestRequestsShareADigestOnlyIfTheyMeanTheSame(t *testing.T) {
 	cut := upload("one", "a.txt", "hello")
 	cut.body = strings.TrimSuffix(cut.body, "--one--\r\n")
+	long := strings.Repeat("x", 70<<10)
 	// The requests of a line are the same, and differ from those of every other line.
 	lines := [][]request{
 		{
@@ -73,6 +74,8 @@ func TestRequestsShareADigestOnlyIfTheyMeanTheSame(t *testing.T) {
 		{{"POST", "/pay?a=1;b=2", "", ""}}, {{"POST", "/pay?a=1;b=3", "", ""}},
 		{upload("one", "a.txt", "hello"), upload("another", "a.txt", "hello")},
 		{upload("one", "b.txt", "hello")}, {upload("one", "a.txt", "hellp")}, {cut},
+		{upload("one", long[:60<<10], long), upload("two", long[:60<<10], long)},
+		{upload("one", long, "hello")}, {upload("two", long, "hello")}, {upload("one", long, "hellp")},
 	}
 	seen := map[Digest]request{}
 	for _, same := range lines {
