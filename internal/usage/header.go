@@ -57,14 +57,15 @@ func parseAmount(text string, scale int64) (int64, bool) {
 }
 
 // ReadableCodings takes the lines of an Accept-Encoding header. If they name a coding
-// that a Reader cannot decode, it returns the header's value without those.
+// that a Reader cannot decode in little memory, it returns the header's value without
+// those. Each reply in br or zstd would hold a window of up to 16 MiB until it ended.
 func ReadableCodings(lines []string) (value string, narrowed bool) {
 	var room [8]string
 	kept := room[:0]
 	for _, line := range lines {
 		for item := range strings.SplitSeq(line, ",") {
 			name, _, _ := strings.Cut(item, ";")
-			if name = strings.ToLower(strings.TrimSpace(name)); name == "identity" || coding.Known(name) {
+			if name = strings.ToLower(strings.TrimSpace(name)); name == "identity" || coding.Known(name) && name != "br" && name != "zstd" {
 				kept = append(kept, strings.TrimSpace(item))
 			} else {
 				narrowed = true

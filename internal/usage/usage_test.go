@@ -248,7 +248,7 @@ func TestParseHeader(t *testing.T) {
 }
 
 func TestAcceptEncodingKeepsOnlyWhatCanBeRead(t *testing.T) {
-	for asked, want := range map[string]string{"gzip,br": "", "dcz, GZIP;q=0.5, *": "GZIP;q=0.5", "compress": "identity"} {
+	for asked, want := range map[string]string{"gzip,deflate": "", "gzip, br, zstd": "gzip", "br": "identity", "dcz, GZIP;q=0.5, *": "GZIP;q=0.5", "compress": "identity"} {
 		if got, narrowed := ReadableCodings([]string{asked}); got != want || narrowed != (want != "") {
 			t.Errorf("%s: %q, %v, want %q", asked, got, narrowed, want)
 		}
