@@ -93,6 +93,14 @@ func TestCluster(t *testing.T) {
 		}
 	})
 
+	t.Run("tags are evenly spaced", func(t *testing.T) {
+		for tag := range uint16(clusterTags) {
+			if slot := cluster.Masters[0].Do("cluster", "keyslot", newLayout("n", true).marker(tag)).(int64); slot*clusterTags/16384 != int64(tag) {
+				t.Errorf("tag %d is in slot %d", tag, slot)
+			}
+		}
+	})
+
 	t.Run("limits on three slots stay exact", func(t *testing.T) {
 		p := settings(cluster.URL)
 		p.Counters.RememberRefusals = false

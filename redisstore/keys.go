@@ -10,10 +10,16 @@ import (
 const (
 	// version is part of every key. It changes whenever a stored value would be read differently.
 	version = "1"
-	// clusterTags is how many hash tags, and so at most how many slots, a cluster's
-	// callers are spread over. With fewer, more decisions share a script call.
-	clusterTags = 1024
+	// clusterTags is how many hash tags, and so at most how many shards, a cluster's
+	// callers are spread over. Only decisions with the same tag share a script call.
+	clusterTags = 32
 )
+
+// tagNames hash to slots that are evenly spaced, so shards with equal ranges get equal shares.
+var tagNames = [clusterTags]uint64{
+	10, 117, 25, 7, 61, 76, 54, 43, 11, 116, 24, 6, 60, 77, 55, 42,
+	12, 115, 27, 5, 63, 74, 56, 41, 13, 114, 26, 4, 62, 75, 57, 40,
+}
 
 // A key names one value in the store. One with no digest is a shard's set of nodes.
 type key struct {
@@ -42,7 +48,7 @@ func (l layout) key(c *counter.Charge) key {
 func (l layout) appendStem(b []byte, tag uint16) []byte {
 	b = append(b, l.prefix...)
 	if l.cluster {
-		b = append(strconv.AppendUint(append(b, '{'), uint64(tag), 10), '}')
+		b = append(strconv.AppendUint(append(b, '{'), tagNames[tag], 10), '}')
 	}
 	return b
 }
