@@ -17,30 +17,44 @@ import (
 // Weir tunes its garbage collector, so the peers in Go run with theirs tuned too.
 const usualGC, tunedGC = "GOGC=100", "GOGC=400"
 
-// Each proxy stands before the same nginx, and counts by client address. Weir
-// runs as it comes, so it alone also writes limit headers and a problem body.
+// Each proxy stands before the same nginx, and counts by client address. As it comes, Weir
+// alone also writes five limit headers, so each row has a second table in which it writes none.
 func init() {
 	rows["proxy-admitted"] = func(r *run) {
-		const perSecondAllowed = 1_000_000
+		const allowed = 1_000_000
 		api := sampleAPI(r)
 		load := func(name, url string, target float64) contender { return r.wrk(name, url, false, target) }
-		r.compare("a limit that admits all, wrk -t1 -c64", perSecond,
-			load("weir", weirProxy(r, api, perSecondAllowed, "s"), 0),
-			load("Traefik", traefikProxy(r, api, perSecondAllowed, "s", usualGC, false), 2),
-			load("Traefik, "+tunedGC, traefikProxy(r, api, perSecondAllowed, "s", tunedGC, false), 2),
-			load("Traefik fastProxy, "+tunedGC, traefikProxy(r, api, perSecondAllowed, "s", tunedGC, true), 1.3),
-			load("nginx", nginxProxy(r, api, perSecondAllowed, "s"), 0.5),
-			load("Caddy with no limit, "+tunedGC, caddyProxy(r, api), 0))
+		peers := []contender{
+			load("Traefik", traefikProxy(r, api, allowed, "s", usualGC, false), 2),
+			load("Traefik, "+tunedGC, traefikProxy(r, api, allowed, "s", tunedGC, false), 2),
+			load("Traefik fastProxy, "+tunedGC, traefikProxy(r, api, allowed, "s", tunedGC, true), 1.3),
+			load("nginx", nginxProxy(r, api, allowed, "s"), 0.5),
+		}
+		r.compare("a limit that admits all, wrk -t1 -c64", perSecond, load("weir", weirProxy(r, api, allowed, "s"), 0),
+			append(peers, load("Caddy with no limit, "+tunedGC, caddyProxy(r, api), 0))...)
+		r.compare(sameHeaders, perSecond, load("weir, headers: []", reticentProxy(r, api, allowed, "s"), 0), peers...)
 	}
 	rows["proxy-refused"] = func(r *run) {
 		api := sampleAPI(r)
 		load := func(name, url string, target float64) contender { return r.wrk(name, url, true, target) }
-		r.compare("a limit that is spent, wrk -t1 -c64", perSecond,
-			load("weir", weirProxy(r, api, 1, "m"), 0),
+		peers := []contender{
 			load("Traefik", traefikProxy(r, api, 1, "m", usualGC, false), 1.3),
 			load("Traefik, "+tunedGC, traefikProxy(r, api, 1, "m", tunedGC, false), 1.3),
-			load("nginx", nginxProxy(r, api, 1, "m"), 0))
+			load("nginx", nginxProxy(r, api, 1, "m"), 0),
+		}
+		r.compare("a limit that is spent, wrk -t1 -c64", perSecond, load("weir", weirProxy(r, api, 1, "m"), 0), peers...)
+		r.compare(sameHeaders, perSecond, load("weir, headers: []", reticentProxy(r, api, 1, "m"), 0), peers...)
 	}
+}
+
+const sameHeaders = "the same, with no limit headers, as the peers write none"
+
+func reticentProxy(r *run, api string, calls int, period string) string {
+	return testbed.Serve(r, fmt.Sprintf(`
+upstream: %s
+headers: []
+limits: {calls: {per: [ip], bucket: {rate: %d/1%s}, on_failure: closed}}
+routes: [{match: /, limits: [calls]}]`, api, calls, period)).URL
 }
 
 func sampleAPI(r *run) string {

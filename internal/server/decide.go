@@ -4,8 +4,8 @@ import (
 	"errors"
 	"net"
 	"net/http"
-	"sync"
 	"slices"
+	"sync"
 
 	"google.golang.org/grpc"
 
