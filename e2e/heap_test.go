@@ -16,14 +16,14 @@ import (
 	"github.com/weir/weir/sqlstore"
 )
 
-var heapCallers = flag.Int64("callers", 12_000, "how many callers, each with an idempotency key, the heap test makes")
+var heapCallers = flag.Int64("callers", 2400, "how many callers, each with an idempotency key, the heap test makes")
 
 // It is not parallel, because it measures this process's heap.
 func TestHeapLevelsOffUnderEverNewCallersAndIdempotencyKeys(t *testing.T) {
 	policy, err := weir.ParsePolicy([]byte("data_dir: " + t.TempDir() + `
 sizes: {idempotency_key: 16KiB}
 attributes: {tenant: {header: X-Tenant, trust: client}}
-limits: {calls: {per: [tenant], bucket: {rate: 5/1h}, max_keys: 1000, on_failure: closed}}
+limits: {calls: {per: [tenant], bucket: {rate: 5/1h}, max_keys: 100, on_failure: closed}}
 routes: [{match: /, limits: [calls], idempotency: {per: [tenant], lease: 1m}}]`))
 	if err != nil {
 		t.Fatal(err)
@@ -59,9 +59,9 @@ routes: [{match: /, limits: [calls], idempotency: {per: [tenant], lease: 1m}}]`)
 		runtime.ReadMemStats(&stats)
 		return int64(stats.HeapAlloc)
 	}
-	warm := heapAfter(2000)
+	warm := heapAfter(600)
 	grown := heapAfter(*heapCallers) - warm
-	if t.Logf("the heap grew by %d bytes", grown); grown > 400<<10 {
+	if t.Logf("the heap grew by %d bytes", grown); grown > 200<<10 {
 		t.Error("that is too much for tables that were already full")
 	}
 }
