@@ -327,7 +327,9 @@ func TestAShardThatIsDownAffectsOnlyItsOwnCharges(t *testing.T) {
 	p.Counters.Timeout = 300 * time.Millisecond
 	s := startWith(t, p, source, 2*time.Second)
 	lost, sound := callerOn(t, s, sick), callerOn(t, s, cluster.Masters[2])
-	before := counted(t, s, lost).Remaining
+	const before = 999
+	counted(t, s, lost)
+	awaitBalance(t, s, lost, before) // a try that timed out may be yet to be given back
 	sick.Replicate()
 	lost.Amount = 0
 
@@ -360,12 +362,6 @@ func TestAShardThatIsDownAffectsOnlyItsOwnCharges(t *testing.T) {
 		t.Errorf("got %+v from a shard that has failed", got)
 	}
 
-	defer func() { //DEBUG
-		t.Log("DEBUG before", before, balance(s, lost).Outcome, balance(newcomer, lost).Outcome, replica.Addr, sick.Addr)
-		for _, r := range []*testbed.Redis{cluster.Masters[0], cluster.Masters[2], replica} {
-			t.Log("DEBUG\n", r.Do("cluster", "nodes"))
-		}
-	}()
 	replica.Do("cluster", "failover", "takeover")
 	awaitBalance(t, newcomer, lost, before)
 	awaitBalance(t, s, lost, before)

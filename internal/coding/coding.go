@@ -100,7 +100,7 @@ func (l *loan) Read(p []byte) (int, error) {
 		return 0, fs.ErrClosed
 	}
 	n, err := l.decoder.Read(p)
-	l.finished = err == io.EOF
+	l.finished = errors.Is(err, io.EOF)
 	return n, err
 }
 

@@ -19,7 +19,7 @@ func (r *Rule) Owing(units, part int64, at Instant, level int64) State {
 	return State{product(units, r.Per).plus(wide{lo: uint64(part)}), at, level}
 }
 
-// LastInstant, in the year 2540, is the latest that a store may name.
+// LastInstant is the latest that a store may name. It is in the year 2540.
 const LastInstant = 1 << 54
 
 // CanOwe reports whether numbers that were read back from a store are fit for [Rule.Owing].
