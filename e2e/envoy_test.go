@@ -236,19 +236,10 @@ func TestWeirAnswersAsEnvoyRatelimitDoes(t *testing.T) {
 					if !envoyAlike(got, want, time.Since(start), unspent) {
 						t.Fatalf("rules %s\nrequest %v\n  weir %v\n  peer %v", files[i], request, got, want)
 					}
-					// The one difference: a refused request spends only the own hits of the descriptors
-					// that refused it. Database 1 has the peer's counts as of the request before.
+					// The one difference: a refused request spends nothing. Database 1 has the peer's counts as of the last admitted one.
 					if seen[want.GetOverallCode()]++; unspent {
 						theirStore.Do("EVAL", `redis.call('FLUSHDB') redis.call('SELECT', 1) for _, k in ipairs(redis.call('KEYS', '*')) do redis.call('COPY', k, k, 'DB', 0) end return 0`, 0)
-						owed := &rls.RateLimitRequest{Domain: request.GetDomain()}
-						for n, d := range request.GetDescriptors() {
-							if d.GetHitsAddend() != nil && want.GetStatuses()[n].GetCode() == rls.RateLimitResponse_OVER_LIMIT {
-								owed.Descriptors = append(owed.Descriptors, d)
-							}
-						}
-						theirs(owed)
-					}
-					if !chargeRefused {
+					} else if !chargeRefused {
 						theirStore.Do("EVAL", `for _, k in ipairs(redis.call('KEYS', '*')) do redis.call('COPY', k, k, 'DB', 1, 'REPLACE') end return 0`, 0)
 					}
 				}

@@ -32,8 +32,7 @@ type claim struct {
 	numbers     *meter.Rule
 	key, anchor string
 	hits        int64
-	// weighed says that the hits are the descriptor's own, as when Envoy reports what a call has cost.
-	weighed, negative bool
+	negative    bool
 	// rule is the file's rule that it matched, unless it brings its own numbers.
 	rule *policy.EnvoyRule
 	// unit is that of its numbers, which last for so many of them.
@@ -177,7 +176,7 @@ func (c *claim) name(ctx context.Context, p *policy.Policy, e *engine.Engine, d 
 func (c *claim) measure(d *envoy.RateLimitDescriptor, forAll uint32) {
 	hits := uint64(forAll)
 	if own := d.GetHitsAddend(); own != nil {
-		hits, c.weighed = own.GetValue(), true
+		hits = own.GetValue()
 	} else if hits == 0 && c.limit.Unit == policy.UnitRequests {
 		hits = uint64(c.limit.Hold)
 	}

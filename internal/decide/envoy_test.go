@@ -87,22 +87,12 @@ func TestARefusedRequestSpendsNothing(t *testing.T) {
 	onEachStore(t, func(t *testing.T, store string) {
 		r := newRig(t, withRules("closed")+store, rules)
 		r.answers("429 over 10", "*6", "user=a", "org=o")
+		r.answers("429 over 10", "user=a:6", "org=o")
 		r.answers("429 5 over", "*3", "user=a", "user=a")
 		r.answers("200 3 1 9", "user=a:2", "user=a:2", "org=o")
 		r.answers("429 over 9", "*2", "user=a", "org=o")
 		r.answers("200 0 8", "user=a", "org=o")
 		r.answers("200 0", "user=a:0")
-	})
-}
-
-// Envoy checks with no hits before a call, and reports its cost afterwards.
-func TestAReportedCostThatDoesNotFitStillEndsTheLimit(t *testing.T) {
-	onEachStore(t, func(t *testing.T, store string) {
-		r := newRig(t, withRules("closed")+store, rules)
-		r.answers("200 2 7", "user=a:3", "org=o:3")
-		r.answers("200 2 7", "user=a:0", "org=o:0")
-		r.answers("429 over 7", "user=a:3", "org=o:3")
-		r.answers("429 over 7", "user=a:0", "org=o:0")
 	})
 }
 

@@ -218,8 +218,7 @@ func (h *hearing) settle() {
 // spends reports whether a claim's hits stay on its counter, even beyond the limit.
 func (h *hearing) spends(c *claim) bool {
 	if !c.named {
-		// Were a reported cost dropped for not fitting, the limit would never be reached.
-		return h.refusal == nil || h.policy.Decide.Envoy.ChargeRefused || c.weighed && c.over
+		return h.refusal == nil || h.policy.Decide.Envoy.ChargeRefused
 	}
 	// Time and tokens are reported after the work, so they are owed whatever the balance.
 	return c.limit.Unit != policy.UnitRequests || h.refusal == nil && c.left >= 0
