@@ -22,7 +22,7 @@ import (
 func (s *Service) forwardAuth(p *policy.Policy, w http.ResponseWriter, r *http.Request) {
 	h, repeated := w.Header(), r.URL.Path != "/auth"
 	nginx := !repeated && r.Header.Get("Weir-Proxy") == "nginx"
-	asked, fault := original(p, r, repeated)
+	asked, fault := s.original(p, r, repeated)
 	if fault != nil {
 		s.complain("forward auth", fault.Detail)
 		relay(w, nginx, fault, p.Style.Render(h, r.Header, fault))
@@ -66,7 +66,7 @@ func relay(w http.ResponseWriter, nginx bool, f *reply.Refusal, body []byte) {
 }
 
 // original rebuilds the request that a proxy asks about. It shares r's header.
-func original(p *policy.Policy, r *http.Request, repeated bool) (*http.Request, *reply.Refusal) {
+func (s *Service) original(p *policy.Policy, r *http.Request, repeated bool) (*http.Request, *reply.Refusal) {
 	if !p.Decide.ForwardAuth {
 		return nil, &reply.Refusal{Code: reply.NoRoute, Detail: "Forward auth is off. Set decide.forward_auth to true."}
 	}
@@ -76,7 +76,7 @@ func original(p *policy.Policy, r *http.Request, repeated bool) (*http.Request, 
 	if repeated {
 		method, target, host = r.Method, strings.TrimPrefix(r.RequestURI, "/auth"), r.Host
 	}
-	if fault := guard(p.Decide, r, r.Header.Get(tokenHeader), repeated && access.FromAnotherPage(r)); fault != nil {
+	if fault := s.guard(p.Decide, r, r.Header.Get(tokenHeader), repeated && access.FromAnotherPage(r)); fault != nil {
 		return nil, fault
 	}
 	if !agree(&method, r.Header["X-Forwarded-Method"], r.Header["X-Original-Method"]) ||

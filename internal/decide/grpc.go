@@ -20,8 +20,8 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/grpc/tap"
 
-	"github.com/weir/weir/internal/access"
 	"github.com/weir/weir/internal/keys"
+	"github.com/weir/weir/internal/reply"
 )
 
 const (
@@ -81,21 +81,24 @@ func (s *Service) GRPC(secure *tls.Config) *GRPC {
 // It holds up the connection while it runs.
 func (g *GRPC) screen(ctx context.Context, call *tap.Info) (context.Context, error) {
 	p := g.service.gate.Policy()
+	from, _ := peer.FromContext(ctx) // a server's calls all have one
+	var fault *reply.Refusal
+	if p.Decide.Token != "" {
+		sent, _ := keys.Bearer(http.Header{"Authorization": call.Header["authorization"]})
+		fault = g.service.checkToken(p.Decide, from.Addr.String(), sent)
+	}
 	switch {
-	case p.Decide.Token == "" || hasToken(call, p.Decide.Token):
-		if from, ok := peer.FromContext(ctx); ok {
-			if watcher, ok := from.Addr.(Peer); ok {
-				watcher.Asked()
-			}
+	case fault == nil:
+		if watcher, ok := from.Addr.(Peer); ok {
+			watcher.Asked()
 		}
 		if call.FullMethodName == grpc_health_v1.Health_Watch_FullMethodName {
 			return ctx, nil
 		}
 		return within(ctx, p.Timeouts.Body), nil
 	case !strings.HasPrefix(call.FullMethodName, "/grpc.health."):
-		const fault = "send decide.token as the metadata authorization: Bearer TOKEN"
-		g.service.complain("rate limit protocol", fault)
-		return ctx, status.Error(codes.Unauthenticated, fault)
+		g.service.complain("rate limit protocol", fault.Detail)
+		return ctx, status.Error(codes.Unauthenticated, fault.Detail)
 	case g.probes.Add(1) > maxProbes:
 		g.probes.Add(-1)
 		return ctx, status.Errorf(codes.Unavailable, "%d health calls without decide.token are open already", maxProbes)
@@ -103,11 +106,6 @@ func (g *GRPC) screen(ctx context.Context, call *tap.Info) (context.Context, err
 	ctx = within(ctx, p.Timeouts.Body)
 	context.AfterFunc(ctx, func() { g.probes.Add(-1) })
 	return ctx, nil
-}
-
-func hasToken(call *tap.Info, token string) bool {
-	sent, _ := keys.Bearer(http.Header{"Authorization": call.Header["authorization"]})
-	return access.SameToken(sent, token)
 }
 
 // within bounds a call, unless its asker has set a shorter time, as Envoy does.

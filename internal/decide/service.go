@@ -2,6 +2,7 @@ package decide
 
 import (
 	_ "embed" // for the description of the API
+	"errors"
 	"io"
 	"log/slog"
 	"net/http"
@@ -34,6 +35,7 @@ type Service struct {
 	gate    *gate.Gate
 	log     *slog.Logger
 	tickets *tickets
+	door    access.Door
 	// complaints spaces out the logging of bad questions from proxies, which show nobody the answer.
 	complaints rate.Sometimes
 }
@@ -91,7 +93,7 @@ func (s *Service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			if token == "" {
 				token, _ = keys.Bearer(r.Header)
 			}
-			fault = guard(p.Decide, r, token, access.FromAnotherPage(r))
+			fault = s.guard(p.Decide, r, token, access.FromAnotherPage(r))
 		}
 		if fault == nil {
 			fault = e.serve(s, p, w, r)
@@ -103,17 +105,29 @@ func (s *Service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 // guard decides whether an asker may be believed. fromPage says that a web page sent the request.
-func guard(d *policy.Decide, r *http.Request, token string, fromPage bool) *reply.Refusal {
+func (s *Service) guard(d *policy.Decide, r *http.Request, token string, fromPage bool) *reply.Refusal {
 	switch {
-	case d.Token != "" && !access.SameToken(token, d.Token):
-		return &reply.Refusal{Code: reply.AuthenticationFailed, Detail: "The decision service needs its token, in a Weir-Token header."}
 	case d.Token != "":
+		return s.checkToken(d, r.RemoteAddr, token)
 	case fromPage:
 		return &reply.Refusal{Code: reply.AuthorizationFailed, Detail: "The decision service refuses requests from web pages."}
 	case d.ClientCA == "" && !access.Local(r):
 		return &reply.Refusal{Code: reply.AuthorizationFailed, Detail: "With no decide.token, ask from this machine, with a Host of localhost or a loopback address."}
 	}
 	return nil
+}
+
+// checkToken is for both listeners. A refusal is never a 429, which an asker would take for a decision.
+func (s *Service) checkToken(d *policy.Decide, remote, token string) *reply.Refusal {
+	switch err := s.door.Check(access.Peer(remote), d.TLS != nil || d.Plaintext, token, d.Token); {
+	case err == nil:
+		return nil
+	case errors.Is(err, access.ErrInClear):
+		return &reply.Refusal{Code: reply.AuthorizationFailed, Detail: "Other machines need decide.tls, or on a private network decide.plaintext: true."}
+	case errors.Is(err, access.ErrGuessing):
+		return &reply.Refusal{Code: reply.AuthenticationFailed, Detail: "Too many wrong tokens came from this address."}
+	}
+	return &reply.Refusal{Code: reply.AuthenticationFailed, Detail: "The decision service needs decide.token, in Weir-Token or as a bearer token."}
 }
 
 func (s *Service) complain(who, fault string) {

@@ -4,6 +4,7 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+	"testing/synctest"
 )
 
 func TestOpenAPIFileDescribesEveryEndpointAndField(t *testing.T) {
@@ -75,6 +76,23 @@ func TestATokenIsNeededForAllButTheProbe(t *testing.T) {
 	}
 	r.expect(401, "token", "GET /auth/x", "", "Authorization", "Bearer sesame") // that header is the caller's
 	r.expect(200, "OK", "GET /healthcheck", "", "Peer", "192.0.2.1:1")
-	r.expect(200, `"admitted":true`, "POST /v1/admit", payCalls, "Authorization", "Bearer sesame", "Peer", "192.0.2.1:1")
+	r.expect(200, `"admitted":true`, "POST /v1/admit", payCalls, "Authorization", "Bearer sesame")
 	r.expect(200, `"admitted":false`, "POST /v1/admit", payCalls, "Weir-Token", "sesame")
+}
+
+func TestOtherMachinesAreNotServedInClearUnlessThePolicySaysSo(t *testing.T) {
+	for setting, want := range map[string]int{"": 403, ", plaintext: true": 200} {
+		r := newRig(t, "decide: {token: sesame"+setting+"}"+oneCall, "")
+		r.expect(want, "", "POST /v1/admit", payCalls, "Weir-Token", "sesame", "Peer", "192.0.2.1:1")
+	}
+}
+
+func TestGuessesAtTheTokenAreThrottled(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, "decide: {token: sesame}"+oneCall, "")
+		for range 20 {
+			r.expect(401, "needs decide.token", "POST /v1/admit", payCalls, "Weir-Token", "barley")
+		}
+		r.expect(401, "Too many", "POST /v1/admit", payCalls, "Weir-Token", "sesame")
+	})
 }

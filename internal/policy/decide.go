@@ -74,6 +74,9 @@ func (d *decoder) decide(top *mapping) {
 			if err == nil && s.Token == "" && s.ClientCA == "" && !access.Loopback(host) {
 				m.failf("token is required when it listens beyond loopback (such as token: ${WEIR_DECIDE_TOKEN})")
 			}
+			if err == nil && s.TLS == nil && !s.Plaintext && !access.Loopback(host) {
+				[]*value{listen, grpcListen}[i].warnf("other machines are refused until it has tls, or on a private network plaintext: true")
+			}
 			if whose := taken[addr]; whose != "" && port != "0" {
 				[]*value{listen, grpcListen}[i].failf("is also %s address; give it another port", whose)
 			}

@@ -15,21 +15,28 @@ func wantFault(t *testing.T, err error, part string) {
 	}
 }
 
+func TestAListenerThatWouldRefuseOtherMachinesIsWarnedOf(t *testing.T) {
+	p, err := Parse([]byte("decide: {grpc_listen: ':8082', token: sesame}"), "weir.yaml")
+	if err != nil || len(p.Warnings) != 1 || !strings.Contains(p.Warnings[0].Message, "grpc_listen: other machines are refused") {
+		t.Errorf("got %+v, %v", p, err)
+	}
+}
+
 func TestDecideSectionIsChecked(t *testing.T) {
 	const byTenant = "\nlimits: {a: {per: [tenant], bucket: {rate: 1/s}, on_failure: open}}"
 	const fromApp = "\nupstream: http://127.0.0.1:3000\nattributes: {tenant: {app: true}}"
 	for text, fault := range map[string]string{
-		"decide: {}":                                         "",
-		"decide: {}" + byTenant:                              "",
-		"decide: {listen: ':8081', token: t}":                "",
-		"decide: {listen: ':8081'}":                          "token is required",
-		"decide: {grpc_listen: '10.0.0.1:1'}":                "token is required",
-		"decide: {grpc_listen: '127.0.0.1:8081'}":            "also the decision listener's",
-		"decide: {listen: '127.0.0.1:9090'}\nadmin: {}":      "also the admin listener's",
-		"decide: {client_ca: ca.pem}":                        "needs tls",
-		"decide: {envoy_configs: []}":                        "envoy_on_failure is required",
-		"decide: {envoy_configs: a, envoy_on_failure: open}": "no such file",
-		"decide: {forward_auth: true}":                       "routes is required",
+		"decide: {}":            "",
+		"decide: {}" + byTenant: "",
+		"decide: {listen: ':8081', token: t, plaintext: true}":                       "",
+		"decide: {listen: ':8081'}":                                                  "token is required",
+		"decide: {grpc_listen: '10.0.0.1:1'}":                                        "token is required",
+		"decide: {grpc_listen: '127.0.0.1:8081'}":                                    "also the decision listener's",
+		"decide: {listen: '127.0.0.1:9090'}\nadmin: {}":                              "also the admin listener's",
+		"decide: {client_ca: ca.pem}":                                                "needs tls",
+		"decide: {envoy_configs: []}":                                                "envoy_on_failure is required",
+		"decide: {envoy_configs: a, envoy_on_failure: open}":                         "no such file",
+		"decide: {forward_auth: true}":                                               "routes is required",
 		"decide: {forward_auth: true}\nroutes: [{match: /, limits: [a]}]" + byTenant: "nothing supplies tenant",
 		"decide: {}\nroutes: [{match: /, limits: []}]" + fromApp + byTenant:          "",
 		"decide: {}\nroutes: [{match: /, limits: [a]}]" + fromApp + byTenant:         "only a Go program",

@@ -144,7 +144,7 @@ func (s *Server) Run(ctx context.Context) error {
 		}()
 	}
 	p := s.policy.Load()
-	s.log.Info("ready", "routes", len(p.Routes), "limits", len(p.Limits))
+	s.log.Info("ready", "routes", len(p.Routes))
 	s.tellSystemdReady()
 
 	s.follow(ctx)
