@@ -140,7 +140,7 @@ func TestOversizedHeadersAreRefused(t *testing.T) {
 		}
 	}
 	g.speak(2)
-	if resp, body := g.get(g.URL + "/?" + strings.Repeat("x", 64<<10)); resp.StatusCode != 431 || !strings.Contains(body, "over 65536 bytes") {
+	if resp, body := g.get(g.URL + "/?" + strings.Repeat("x", 64<<10)); resp.StatusCode != http.StatusRequestHeaderFieldsTooLarge || !strings.Contains(body, "over 65536 bytes") {
 		t.Errorf("over HTTP/2: %s %s", resp.Status, body)
 	}
 }
