@@ -50,7 +50,7 @@ func readDocument(path string) (object, error) {
 	case extension == ".json" || extension == ".jsonc":
 		err = unmarshalJSONC(text, &doc)
 	case extension == ".yaml" || extension == ".yml":
-		err = yaml.Unmarshal(text, &doc)
+		err = unmarshalYAML(text, &doc)
 	default:
 		err = errors.New("the name must end in .toml, .json, .jsonc, .yaml or .yml")
 	}
@@ -61,6 +61,33 @@ func readDocument(path string) (object, error) {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return doc, nil
+}
+
+// unmarshalYAML looks for repeated keys itself, since the library compares every pair of them.
+func unmarshalYAML(text []byte, doc *object) error {
+	var top yaml.Node
+	if err := yaml.Unmarshal(text, &top); err != nil || top.Kind == 0 {
+		return err
+	}
+	if key := repeatedKey(&top); key != nil {
+		return fmt.Errorf("line %d: the key %.100q is given twice", key.Line, key.Value)
+	}
+	return top.Load(doc, yaml.WithV3Defaults(), yaml.WithUniqueKeys(false))
+}
+
+func repeatedKey(n *yaml.Node) *yaml.Node {
+	seen := map[string]bool{}
+	for i, child := range n.Content {
+		if n.Kind == yaml.MappingNode && i%2 == 0 {
+			if seen[child.Value] {
+				return child
+			}
+			seen[child.Value] = true
+		} else if key := repeatedKey(child); key != nil {
+			return key
+		}
+	}
+	return nil
 }
 
 func unmarshalJSONC(text []byte, doc *object) (err error) {

@@ -225,6 +225,13 @@ func TestDescriptionThatWouldPassByDefaultIsAnError(t *testing.T) {
 	}
 }
 
+func TestARepeatedPathIsAnError(t *testing.T) {
+	_, err := readOperations(write(t, "api.yaml", "openapi: 3.1.0\npaths:\n  /a: {get: {}}\n  /a: {put: {}}\n"))
+	if err == nil || !strings.Contains(err.Error(), `line 4: the key "/a" is given twice`) {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestPostureTakenFromASharedCounterIsListed(t *testing.T) {
 	w := must(ReadWrangler(write(t, "w.toml", workerTOML), ""))
 	const note = `binding "CHAT_PUBLIC" fails open, since it shares a counter with "CHAT"`
