@@ -105,13 +105,14 @@ func (x *exchange) relay(body io.Reader, bulky bool) error {
 // relaySized copies a body of declared length. That is no stream, so if the
 // upstream falls silent for the call's timeout, interrupt is called to end the read.
 func (x *exchange) relaySized(body io.Reader, interrupt func()) error {
-	var stalled atomic.Bool
+	var decided atomic.Bool // so that a late timer cannot close a connection that has gone on to another call
 	silence := newClock(x.call.Timeout, func(error) {
-		stalled.Store(true)
-		interrupt()
+		if !decided.Swap(true) {
+			interrupt()
+		}
 	})
 	err := x.relay(timedBody{body, silence, x.upload}, true)
-	if stalled.Load() { // even just after the last read, since the connection may be gone
+	if decided.Swap(true) {
 		return errStalled
 	}
 	return err
