@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net"
 	"net/http"
@@ -18,6 +19,7 @@ import (
 
 	"github.com/weir/weir/client"
 	"github.com/weir/weir/internal/egress"
+	"github.com/weir/weir/internal/logs"
 )
 
 const egressTokenVariable = "WEIR_EGRESS_TOKEN"
@@ -67,7 +69,8 @@ query in its URL, or listens beyond loopback.`,
 		case token == "" && (len(header) > 0 || api.User != nil || api.RawQuery != ""):
 			return fmt.Errorf("every user of this machine could call the API with the headers, password or query that egress holds: set %s, and give it to your programs as their API key", egressTokenVariable)
 		}
-		logger := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+		logger, spool := logs.Spooled(cmd.ErrOrStderr(), func(w io.Writer) slog.Handler { return slog.NewTextHandler(w, nil) })
+		defer spool.Close()
 		transport.OnWait = func(w client.Wait) {
 			if w.Attempt > 0 && (w.Refusal != nil || w.Err != nil) {
 				logger.Info("retrying", "method", w.Request.Method, "why", w.String())
