@@ -2,14 +2,13 @@ package redisstore
 
 import (
 	"crypto/tls"
-	"crypto/x509"
 	"fmt"
-	"os"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/maintnotifications"
 
+	"github.com/weir/weir/internal/access"
 	"github.com/weir/weir/internal/policy"
 )
 
@@ -45,12 +44,9 @@ func newClient(at *policy.Redis, c policy.Counters, patience time.Duration) (red
 func newTLS(c policy.Counters) (*tls.Config, error) {
 	config := new(tls.Config)
 	if c.CA != "" {
-		pem, err := os.ReadFile(c.CA)
-		if err != nil {
-			return nil, fmt.Errorf("ca: %w", err)
-		}
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("ca: %s holds no PEM certificate", c.CA)
+		var err error
+		if config.RootCAs, err = access.Roots("ca", c.CA); err != nil {
+			return nil, err
 		}
 	}
 	if c.TLS != nil {

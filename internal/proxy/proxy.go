@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/weir/weir/internal/access"
 	"github.com/weir/weir/internal/policy"
 )
 
@@ -77,13 +78,9 @@ func New(p *policy.Policy, log *slog.Logger) (*Proxy, error) {
 func (px *Proxy) Reload(p *policy.Policy) error {
 	s := &settings{timeouts: p.Timeouts, clientIPHeader: p.ClientIPHeader}
 	if p.UpstreamCA != "" {
-		pem, err := os.ReadFile(p.UpstreamCA)
-		if err != nil {
-			return fmt.Errorf("upstream_ca: %w", err)
-		}
-		s.roots = x509.NewCertPool()
-		if !s.roots.AppendCertsFromPEM(pem) {
-			return fmt.Errorf("upstream_ca: %s holds no PEM certificate", p.UpstreamCA)
+		var err error
+		if s.roots, err = access.Roots("upstream_ca", p.UpstreamCA); err != nil {
+			return err
 		}
 	}
 	px.mu.Lock()

@@ -2,12 +2,11 @@ package server
 
 import (
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
-	"os"
 	"sync/atomic"
 
+	"github.com/weir/weir/internal/access"
 	"github.com/weir/weir/internal/policy"
 )
 
@@ -54,11 +53,9 @@ func (c *certificate) load(section string, files *policy.TLS, clientCA string) e
 	}
 	config := &tls.Config{Certificates: []tls.Certificate{pair}, NextProtos: []string{"h2", "http/1.1"}}
 	if clientCA != "" {
-		config.ClientAuth, config.ClientCAs = tls.RequireAndVerifyClientCert, x509.NewCertPool()
-		if roots, err := os.ReadFile(clientCA); err != nil {
-			return fmt.Errorf("%sclient_ca: %w", section, err)
-		} else if !config.ClientCAs.AppendCertsFromPEM(roots) {
-			return fmt.Errorf("%sclient_ca: %s holds no PEM certificate", section, clientCA)
+		config.ClientAuth = tls.RequireAndVerifyClientCert
+		if config.ClientCAs, err = access.Roots(section+"client_ca", clientCA); err != nil {
+			return err
 		}
 	}
 	c.current.Store(config)
