@@ -23,7 +23,10 @@ func (g *gateway) speak(major int) {
 
 func TestCallerWhoStopsSendingIsCutOff(t *testing.T) {
 	t.Parallel()
-	g := startGateway(t, slowPolicy+"routes: [{match: /api, limits: []}]", func(_ http.ResponseWriter, r *http.Request) {
+	g := startGateway(t, slowPolicy+`
+attributes: {account: {json: account}}
+limits: {calls: {per: [account], bucket: {rate: 9/s}, on_failure: closed}}
+routes: [{match: /api, limits: [], idempotency: {per: [ip]}}, {match: /login, limits: [calls]}]`, func(_ http.ResponseWriter, r *http.Request) {
 		_, _ = io.Copy(io.Discard, r.Body)
 	})
 	var checks []func()
@@ -35,6 +38,9 @@ func TestCallerWhoStopsSendingIsCutOff(t *testing.T) {
 		"PUT /api HTTP/1.1\r\nHost: h\r\nContent-Length: 900000\r\n\r\nhalf": "HTTP/1.1 408",
 		"PUT /api HTTP/1.1\r\nHost: h\r\nTransfer-Encoding: chunked\r\n\r\n": "HTTP/1.1 408",
 		"PUT /none HTTP/1.1\r\nHost: h\r\nContent-Length: 9\r\n\r\nhalf":     "HTTP/1.1 404",
+
+		"PUT /login HTTP/1.1\r\nHost: h\r\nContent-Length: 9\r\n\r\nhalf":                     "HTTP/1.1 408",
+		"PUT /api HTTP/1.1\r\nHost: h\r\nIdempotency-Key: k\r\nContent-Length: 9\r\n\r\nhalf": "HTTP/1.1 408",
 	} {
 		_, r := g.raw(sent)
 		checks = append(checks, func() {

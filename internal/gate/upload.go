@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"os"
 
 	"github.com/weir/weir/internal/clock"
 	"github.com/weir/weir/internal/reply"
@@ -58,11 +57,9 @@ func (c *call) readSmallBody() *reply.Refusal {
 	held := &heldBody{Closer: r.Body, source: io.LimitedReader{R: r.Body, N: smallBody + 1}}
 	held.Grow(int(min(r.ContentLength, 4<<10)) + bytes.MinRead) // a length that is only claimed takes little memory
 	if _, err := held.ReadFrom(&held.source); err != nil {
-		refusal := reply.Invalid("The request's body could not be read.")
+		refusal := reply.Unread(err)
 		if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
 			refusal.Status = http.StatusRequestEntityTooLarge
-		} else if errors.Is(err, os.ErrDeadlineExceeded) {
-			refusal.Status = http.StatusRequestTimeout
 		}
 		return refusal
 	}

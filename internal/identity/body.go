@@ -90,7 +90,7 @@ func (c *Caller) receive(r *http.Request, sizes *policy.Sizes) ([]byte, *reply.R
 	if capped, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return nil, tooLarge(capped.Limit)
 	} else if err != nil {
-		return nil, reply.Invalid("The request's body did not arrive whole.")
+		return nil, reply.Unread(err)
 	} else if int64(len(sent)) > limit {
 		return nil, tooLarge(limit)
 	}

@@ -79,7 +79,7 @@ func (b *Body) read(r *http.Request, most int64) *reply.Refusal {
 	case disk || errors.Is(err, errSpoolFull):
 		return b.noRoom(err)
 	case err != nil:
-		return reply.Invalid("The body could not be read to its end.")
+		return reply.Unread(err)
 	}
 	return nil
 }

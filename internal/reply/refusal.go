@@ -3,8 +3,10 @@
 package reply
 
 import (
+	"errors"
 	"maps"
 	"net/http"
+	"os"
 	"slices"
 	"time"
 )
@@ -80,6 +82,15 @@ func Invalid(detail string) *Refusal { return &Refusal{Code: InvalidRequest, Det
 // TooLarge refuses a request that is past a stated limit of size.
 func TooLarge(detail string) *Refusal {
 	return &Refusal{Code: InvalidRequest, Status: http.StatusRequestEntityTooLarge, Detail: detail}
+}
+
+// Unread refuses a request whose body failed with err. One that stalled gets 408, which clients retry.
+func Unread(err error) *Refusal {
+	refusal := Invalid("The request's body did not arrive whole.")
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		refusal.Status = http.StatusRequestTimeout
+	}
+	return refusal
 }
 
 // HTTPStatus is the status that the refusal is sent with.
