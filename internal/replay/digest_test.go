@@ -64,6 +64,7 @@ func TestRequestsShareADigestOnlyIfTheyMeanTheSame(t *testing.T) {
 		{post(`{"n":9007199254740992}`)}, {post(`{"n":9007199254740993}`)}, {post(`{"n":"9007199254740993"}`)},
 		{post(`{"a":1,"a":2}`)}, {post(`{"a":2,"a":1}`)}, {post(`{"a":1}`)}, {post(`{"A":1}`)}, {post(`{"a":1} {"a":2}`)},
 		{post(`{"a":1,"b":2}`)}, {post(`{"a":2,"b":1}`)}, {post(`{"a":{"b":2}}`)}, {post(`{"a":{},"b":2}`)},
+		{post(`{"130737":1,"181333":2}`), post(`{"181333":2,"130737":1}`)}, // the names' hashes share 32 bits
 		{post(`["a b"]`)}, {post(`["ab"]`)}, {post(`["a","b"]`)}, {post(`[["a"],"b"]`)}, {post(`[["a","b"]]`)},
 		{post(`[]`)}, {post(`{}`)}, {post(`null`)}, {post(`"null"`)}, {post(``)}, {post(`{`)},
 		{post(`"\ud800"`)}, {post(`"\ud801"`)}, {post("\"\xff\"")}, {post("\"\xfe\"")},

@@ -25,7 +25,7 @@ const mostMembers = 500_000
 
 // A member is one name and value of an object that is still open.
 type member struct {
-	name  uint32 // a hash; two names that share one merely keep their order
+	name  uint64 // a hash; two names that share one merely keep their order
 	place uint32
 	sum   [16]byte
 }
@@ -35,7 +35,7 @@ type member struct {
 // written, and so never lose a digit. Members with one name keep their order,
 // since parsers differ on which of them wins.
 //
-// It holds the longest string, and 24 bytes for each member of the open objects.
+// It holds the longest string, and 32 bytes for each member of the open objects.
 type jsonSummer struct {
 	dec     jsontext.Decoder
 	hashes  []hash.Hash // one for each level of objects
@@ -107,7 +107,7 @@ func (s *jsonSummer) object(h hash.Hash, level int, room int64) error {
 		if err := s.scalar(inner); err != nil {
 			return err
 		}
-		name := uint32(xxhash.Sum64(s.text))
+		name := xxhash.Sum64(s.text)
 		mode := s.dec.StackDepth() == 1 && string(s.text) == "mode"
 		isString := s.dec.PeekKind() == '"'
 		if err := s.value(inner, level, room); err != nil {
@@ -129,7 +129,7 @@ func (s *jsonSummer) object(h hash.Hash, level int, room int64) error {
 func (s *jsonSummer) sumMembers(h hash.Hash, first int) {
 	own := s.members[first:]
 	slices.SortFunc(own, func(a, b member) int {
-		return cmp.Compare(uint64(a.name)<<32|uint64(a.place), uint64(b.name)<<32|uint64(b.place))
+		return cmp.Or(cmp.Compare(a.name, b.name), cmp.Compare(a.place, b.place))
 	})
 	s.mark(h, ':', len(own))
 	for i := range own {
