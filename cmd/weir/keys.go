@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"io"
@@ -113,20 +114,25 @@ func keysImport() *cobra.Command {
 		fmt.Fprintf(w, "%d added, %d already known\n", done.Added, done.Known)
 	}
 	return operation(cmd, report, func(o *admin.Operator, args []string) (admin.Imported, error) {
-		in := cmd.InOrStdin()
+		in, tooLarge := cmd.InOrStdin(), fmt.Errorf("%s is larger than 512 MiB; import it in parts", args[0])
+		var text bytes.Buffer
 		if args[0] != "-" {
 			f, err := os.Open(args[0])
 			if err != nil {
 				return admin.Imported{}, err
 			}
 			defer f.Close()
+			info, err := f.Stat()
+			if err != nil || info.Size() > largestImport {
+				return admin.Imported{}, cmp.Or(err, tooLarge)
+			}
 			in = f
+			text.Grow(int(info.Size()) + bytes.MinRead)
 		}
-		text, err := io.ReadAll(io.LimitReader(in, largestImport+1))
-		if err != nil || len(text) > largestImport {
-			return admin.Imported{}, cmp.Or(err, fmt.Errorf("%s is larger than 512 MiB; import it in parts", args[0]))
+		if n, err := text.ReadFrom(io.LimitReader(in, largestImport+1)); err != nil || n > largestImport {
+			return admin.Imported{}, cmp.Or(err, tooLarge)
 		}
-		return o.ImportCSV(cmd.Context(), args[0], text)
+		return o.ImportCSV(cmd.Context(), args[0], text.Bytes())
 	})
 }
 

@@ -33,6 +33,9 @@ type Imported struct {
 	Known int `json:"known"`
 }
 
+// longestLine bounds what the CSV reader holds at once.
+const longestLine = 1 << 20
+
 var hashOfNothing = keys.Hash("")
 
 func (o *Operator) oldKey(old OldKey, now time.Time) (records.Key, error) {
@@ -88,6 +91,11 @@ func (o *Operator) addBatch(ctx context.Context, batch []records.Key, done *Impo
 // ImportCSV checks every row of a file, and only then adds its keys, a batch at
 // a time. If the database fails halfway, importing the file again finishes the job.
 func (o *Operator) ImportCSV(ctx context.Context, name string, text []byte) (done Imported, err error) {
+	for line := range bytes.Lines(text) {
+		if len(line) > longestLine {
+			return done, invalidf("%s has a line of over 1 MiB; lines must end in LF or CRLF", name)
+		}
+	}
 	if err := o.readCSV(name, text, func(records.Key) error { return ctx.Err() }); err != nil {
 		return done, err
 	}

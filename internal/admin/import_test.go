@@ -49,6 +49,7 @@ func TestOneWrongRowImportsNothing(t *testing.T) {
 		"sha256,tenant,\nHASH,acme,s3cret\n": "keys.csv:2: column 3 has a value and no name",
 		"sha256,tenant,expiry\n":             "column 3",
 		"s3cret,acme\n":                      "must name the columns",
+		good + strings.Repeat(",", 2<<20):    "over 1 MiB",
 		"sha256\n":                           "required",
 		"":                                   "empty",
 	} {
