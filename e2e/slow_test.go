@@ -150,3 +150,16 @@ func TestOversizedHeadersAreRefused(t *testing.T) {
 		t.Errorf("over HTTP/2: %s %s", resp.Status, body)
 	}
 }
+
+func TestACallerWhoReadsOnlyAfterALargeUploadGetsItsRefusal(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t, gatewayTwoAnHour, nil)
+	g.expect("/", 200, 200)
+	const size = 32 << 20 // more than the sockets hold
+	for _, connection := range []string{"close", "keep-alive"} {
+		c, replies := g.raw(fmt.Sprintf("POST / HTTP/1.1\r\nHost: h\r\nConnection: %s\r\nContent-Length: %d\r\n\r\n", connection, size))
+		if _, err := c.Write(make([]byte, size)); err != nil || g.status(replies) != http.StatusTooManyRequests {
+			t.Errorf("with Connection: %s, the upload ended with %v", connection, err)
+		}
+	}
+}

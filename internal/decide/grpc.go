@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"net/http"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -12,9 +13,12 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/encoding"
+	"google.golang.org/grpc/encoding/proto"
 	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/reflection"
 	"google.golang.org/grpc/status"
@@ -58,7 +62,7 @@ func (s *Service) GRPC(secure *tls.Config) *GRPC {
 		grpc.StaticStreamWindowSize(64 << 10), grpc.StaticConnWindowSize(4 * largestBody),
 		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: p.Timeouts.Idle}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
-		grpc.InTapHandle(g.screen),
+		grpc.InTapHandle(g.screen), grpc.ForceServerCodecV2(&codec{CodecV2: encoding.GetCodecV2(proto.Name)}),
 	}
 	if secure != nil {
 		options = append(options, grpc.Creds(credentials.NewTLS(secure)))
@@ -75,6 +79,20 @@ func (s *Service) GRPC(secure *tls.Config) *GRPC {
 		g.health.SetServingStatus(name, grpc_health_v1.HealthCheckResponse_SERVING)
 	}
 	return g
+}
+
+// A codec decodes large messages one at a time, since each can become forty times its size.
+type codec struct {
+	encoding.CodecV2
+	large sync.Mutex
+}
+
+func (c *codec) Unmarshal(data mem.BufferSlice, v any) error {
+	if data.Len() > 16<<10 {
+		c.large.Lock()
+		defer c.large.Unlock()
+	}
+	return c.CodecV2.Unmarshal(data, v)
 }
 
 // screen sees a call's headers, before it has a goroutine or any of its message is kept.

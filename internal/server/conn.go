@@ -20,6 +20,8 @@ type conn struct {
 	listener *listener
 	// explicit reports that someone else has set the write deadline, which then stands.
 	explicit atomic.Bool
+	// sending reports a request whose body has not been read to its end.
+	sending atomic.Bool
 	// idleSince is when it began to wait for a request, as time since epoch. It is 0 while one runs.
 	idleSince atomic.Int64
 }
@@ -70,8 +72,3 @@ func (c *conn) SetDeadline(t time.Time) error {
 
 // CloseWrite lets net/http close a connection without destroying the last reply.
 func (c *conn) CloseWrite() error { return c.Conn.(interface{ CloseWrite() error }).CloseWrite() }
-
-func (c *conn) Close() error {
-	c.listener.forget(c)
-	return c.Conn.Close()
-}

@@ -1,7 +1,6 @@
 package server
 
 import (
-	"crypto/tls"
 	"net"
 	"net/http"
 	"time"
@@ -25,16 +24,13 @@ func (s *Server) room() int64 {
 
 // noteIdleness is an http.Server's ConnState. A connection counts as idle until the head of a request is whole.
 func noteIdleness(nc net.Conn, state http.ConnState) {
-	if secure, ok := nc.(*tls.Conn); ok {
-		nc = secure.NetConn()
-	}
+	c := ownConn(nc)
 	var since time.Duration
 	if state == http.StateNew || state == http.StateIdle {
 		since = time.Since(epoch)
+		c.sending.Store(false)
 	}
-	if c, ok := nc.(*conn); ok {
-		c.idleSince.Store(int64(since))
-	}
+	c.idleSince.Store(int64(since))
 }
 
 // makeRoom reports whether there is room for one more connection, closing an idle
@@ -45,7 +41,7 @@ func (l *listener) makeRoom() bool {
 		return true
 	}
 	if spare := l.longestIdle(); spare != nil {
-		spare.Close()
+		_ = spare.drop()
 		return true
 	}
 	l.server.log.Warn("a listener is full: see sizes.connections and the limit on open files", "listener", l.name, "connections", open)

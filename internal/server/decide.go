@@ -46,7 +46,7 @@ func (s *Server) mountDecide() {
 		return
 	}
 	d.service = decide.New(s.gate, s.log)
-	d.http.http.Handler = s.counted(s.guarded(d.service))
+	d.http.http.Handler = s.guarded(s.counted(rationed(d.service)))
 	if d.rpc != nil {
 		d.rpc.http.TLSConfig = d.certificate.config()
 		d.grpc = d.service.GRPC(d.rpc.http.TLSConfig)

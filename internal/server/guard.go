@@ -17,13 +17,6 @@ const stride = 1 << 10
 // stops reading an HTTP/2 stream. There is no limit on the whole, so a long upload or stream is safe.
 func (s *Server) guarded(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if most := s.policy.Load().Sizes.Headers; headSize(r) > most {
-			s.turnAway(w, r, &reply.Refusal{
-				Code: reply.InvalidRequest, Status: http.StatusRequestHeaderFieldsTooLarge,
-				Detail: fmt.Sprintf("The request's URL and headers are over %d bytes.", most),
-			})
-			return
-		}
 		if r.ContentLength != 0 {
 			body := &timedBody{ReadCloser: r.Body, control: *http.NewResponseController(w), timeout: s.policy.Load().Timeouts.Body, stream: r.ProtoMajor == 2}
 			if r.ContentLength > 0 {
@@ -31,6 +24,8 @@ func (s *Server) guarded(next http.Handler) http.Handler {
 			}
 			if !body.stream {
 				_ = body.control.SetReadDeadline(time.Now().Add(body.timeout)) // net/http reads what the handler leaves
+				body.conn = connOf(r)
+				body.conn.sending.Store(true)
 			}
 			r = r.WithContext(r.Context()) // a copy: net/http looks at the type of the original's body
 			r.Body = body
@@ -39,6 +34,13 @@ func (s *Server) guarded(next http.Handler) http.Handler {
 			stream := &timedStream{ResponseWriter: w, control: *http.NewResponseController(w), timeout: s.policy.Load().Timeouts.Write}
 			defer stream.arm() // for what net/http has yet to flush
 			w = stream
+		}
+		if most := s.policy.Load().Sizes.Headers; headSize(r) > most {
+			s.turnAway(w, r, &reply.Refusal{
+				Code: reply.InvalidRequest, Status: http.StatusRequestHeaderFieldsTooLarge,
+				Detail: fmt.Sprintf("The request's URL and headers are over %d bytes.", most),
+			})
+			return
 		}
 		next.ServeHTTP(w, r)
 	})
@@ -72,7 +74,8 @@ type timedBody struct {
 	io.ReadCloser
 	control http.ResponseController
 	timeout time.Duration
-	stream  bool // HTTP/2, where a deadline strikes even between reads
+	stream  bool  // HTTP/2, where a deadline strikes even between reads
+	conn    *conn // nil for HTTP/2
 	stride  int
 
 	// got and waited describe the current stride. Time between reads is not the caller's.
@@ -94,6 +97,8 @@ func (b *timedBody) Read(p []byte) (n int, err error) {
 	}
 	if b.stream {
 		_ = b.control.SetReadDeadline(time.Time{})
+	} else if b.err != nil {
+		b.conn.sending.Store(false)
 	}
 	return n, b.err
 }

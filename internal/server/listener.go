@@ -54,6 +54,7 @@ func (s *Server) listen(name, setting, addr string) (*listener, error) {
 			IdleTimeout:       p.Timeouts.Idle,
 			MaxHeaderBytes:    2 * int(p.Sizes.Headers), // guarded has the exact limit, and a clearer refusal
 			ErrorLog:          s.errorLog(),
+			ConnContext:       withConn,
 			ConnState:         noteIdleness,
 		},
 	}, nil
@@ -139,6 +140,6 @@ func (l *listener) abort() {
 	conns := slices.Collect(maps.Keys(l.conns))
 	l.mu.Unlock()
 	for _, c := range conns {
-		c.Close()
+		_ = c.drop()
 	}
 }

@@ -109,12 +109,12 @@ func New(opts Options) (_ *Server, err error) {
 		return nil, err
 	}
 	if main != nil {
-		main.http.Handler = s.counted(s.guarded(s.observers.traced(s.gate.Proxy(s.proxy))))
+		main.http.Handler = s.guarded(s.counted(s.observers.traced(s.gate.Proxy(s.proxy))))
 	}
 	s.mountDecide()
 	if s.admin != nil {
 		s.dashboard = dashboard.New(s.gate, s.observers.scribe.Salt)
-		s.admin.http.Handler = s.guarded(s.adminHandler())
+		s.admin.http.Handler = s.guarded(rationed(s.adminHandler()))
 	}
 	return s, nil
 }
