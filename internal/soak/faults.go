@@ -3,6 +3,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"regexp"
@@ -142,7 +143,7 @@ func (f *fleet) readSlowly(n *node) {
 	sip := request{kind: history.Slow, caller: "sipper", node: n.index, padding: 12 << 20}
 	sip.read = func(_ *history.Call, body io.Reader) error {
 		for sleep(f, 100*time.Millisecond) {
-			if _, err := io.CopyN(io.Discard, body, 512<<10); err == io.EOF {
+			if _, err := io.CopyN(io.Discard, body, 512<<10); errors.Is(err, io.EOF) {
 				break
 			} else if err != nil {
 				return err
