@@ -110,7 +110,8 @@ func multitudeStrangers(r *run) {
 	before := liveHeap()
 	m.open()
 	defer m.gate.Close()
-	for m.limiter.Allow(context.Background(), "offender").Allowed {
+	for allowed := true; allowed; {
+		allowed = m.limiter.Allow(context.Background(), "offender").Allowed
 	}
 	r.Logf("a stranger: %s ns; the slowest: %v", figure(m.visit(1, 99)), m.longest.Round(time.Microsecond))
 	if m.limiter.Allow(context.Background(), "offender").Allowed {
