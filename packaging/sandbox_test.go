@@ -55,7 +55,7 @@ func TestInstall(t *testing.T) {
 		serve := exec.Command("bash", "-ec", strings.Replace(documented(t, "Archive", 0), "./weir", "exec ./weir", 1))
 		serve.Dir = dir
 		testbed.StartWeir(t, serve)
-		contains(t, sh(t, dir, `curl -si "$1"`, gateway), "from the API", "RateLimit")
+		contains(t, sh(t, dir, `curl -si "$1"`, gateway), "from the API", "X-Ratelimit-Remaining")
 	})
 	t.Run("deb", func(t *testing.T) { lifeOfThePackage(t, candidate, final) })
 	t.Run("root leaves the data folder to its owner", func(t *testing.T) {
