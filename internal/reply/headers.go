@@ -71,12 +71,13 @@ type setter struct {
 }
 
 // renew makes sure of room for the usual reply. A larger one grows the slices by itself.
+// The room starts small, since an open stream keeps its Text and uses it once.
 func (t *Text) renew() {
 	if cap(t.values)-len(t.values) < 8 {
-		t.values = make([]string, 0, 127)
+		t.values = make([]string, 0, min(2*cap(t.values)+8, 127))
 	}
 	if cap(t.bytes)-len(t.bytes) < 160 {
-		t.bytes = make([]byte, 0, 2048)
+		t.bytes = make([]byte, 0, min(2*cap(t.bytes)+160, 2048))
 	}
 }
 
