@@ -3,12 +3,15 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"strconv"
+	"sync"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -39,16 +42,32 @@ func (d *disk) fill(writers func() []int) (free func()) {
 		limitFiles(writers(), "0")
 		return func() { limitFiles(writers(), "unlimited") }
 	}
-	var err error
+	d.scope.must(d.shrink())
+	full, stop := context.WithCancel(d.scope)
+	var shrinking sync.WaitGroup
+	shrinking.Go(func() {
+		for sleep(full, 50*time.Millisecond) { // a file that is deleted would make room
+			_ = d.shrink()
+		}
+	})
+	return func() {
+		stop()
+		shrinking.Wait()
+		d.scope.must(d.resize(diskSize))
+	}
+}
+
+func (d *disk) shrink() (err error) {
 	for range 100 {
 		var fs unix.Statfs_t
-		d.scope.must(unix.Statfs(d.dir, &fs))
+		if err := unix.Statfs(d.dir, &fs); err != nil {
+			return err
+		}
 		if err = d.resize(max(1, fs.Blocks-fs.Bfree) * uint64(fs.Bsize)); !errors.Is(err, unix.EINVAL) { // or it grew meanwhile
 			break
 		}
 	}
-	d.scope.must(err)
-	return func() { d.scope.must(d.resize(diskSize)) }
+	return err
 }
 
 func (d *disk) resize(size uint64) error {
