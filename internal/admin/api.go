@@ -17,6 +17,7 @@ import (
 	"github.com/weir/weir/internal/access"
 	"github.com/weir/weir/internal/policy"
 	"github.com/weir/weir/internal/records"
+	"github.com/weir/weir/internal/reply"
 )
 
 const (
@@ -135,6 +136,8 @@ func WithBody[In, Out any](f func(o *Operator, r *http.Request, body In) (Out, e
 		}
 		if _, large := errors.AsType[*http.MaxBytesError](err); large {
 			return nil, Problemf(http.StatusRequestEntityTooLarge, "a body is at most 1 MiB")
+		} else if errors.Is(err, reply.ErrNoRoom) {
+			return nil, Problemf(http.StatusServiceUnavailable, "%v, and nothing was changed", err)
 		} else if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 			return nil, invalidf("%s must not be a JSON %s; see /api/openapi.yaml", cmp.Or(wrong.Field, "the body"), wrong.Value)
 		} else if !errors.Is(err, io.EOF) {

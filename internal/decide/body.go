@@ -15,7 +15,7 @@ func readBody(w http.ResponseWriter, r *http.Request) ([]byte, *reply.Refusal) {
 	if _, large := errors.AsType[*http.MaxBytesError](err); large {
 		return nil, reply.TooLarge("A question is at most 1 MiB.")
 	} else if err != nil {
-		return nil, reply.Invalid("The body did not arrive whole.")
+		return nil, reply.Unread(err)
 	}
 	return body, nil
 }

@@ -28,7 +28,9 @@ paths:
         "400": {$ref: "#/components/responses/Wrong"}
         "401": {$ref: "#/components/responses/NoToken"}
         "403": {$ref: "#/components/responses/Stranger"}
+        "408": {$ref: "#/components/responses/Stalled"}
         "413": {$ref: "#/components/responses/TooLarge"}
+        "503": {$ref: "#/components/responses/NoRoom"}
   /v1/settle:
     post:
       operationId: settle
@@ -57,6 +59,7 @@ paths:
           content: &problem
             application/problem+json:
               schema: {$ref: "#/components/schemas/Problem"}
+        "408": {$ref: "#/components/responses/Stalled"}
         "413": {$ref: "#/components/responses/TooLarge"}
         "503":
           description: The counters cannot be reached. The ticket can be settled later.
@@ -82,6 +85,7 @@ paths:
         "400": {$ref: "#/components/responses/Wrong"}
         "401": {$ref: "#/components/responses/NoToken"}
         "403": {$ref: "#/components/responses/Stranger"}
+        "408": {$ref: "#/components/responses/Stalled"}
         "413": {$ref: "#/components/responses/TooLarge"}
         "429": {description: OVER_LIMIT., content: *verdict}
         "503": {description: "OVER_LIMIT, because a closed limit cannot be counted.", content: *verdict}
@@ -114,6 +118,8 @@ components:
     Wrong: {description: "The question is wrong, and nothing was charged.", content: *problem}
     NoToken: {description: The token is missing or wrong., content: *problem}
     Stranger: {description: "There is no token, and the asker is a web page or is not on this machine.", content: *problem}
+    Stalled: {description: The body stopped arriving., content: *problem}
+    NoRoom: {description: Too many large bodies are waiting., content: *problem}
     TooLarge: {description: The body is over 1 MiB., content: *problem}
   schemas:
     Admission:

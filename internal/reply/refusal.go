@@ -84,8 +84,14 @@ func TooLarge(detail string) *Refusal {
 	return &Refusal{Code: InvalidRequest, Status: http.StatusRequestEntityTooLarge, Detail: detail}
 }
 
+// ErrNoRoom ends the reading of a body for which there is no memory to spare.
+var ErrNoRoom = errors.New("too many large bodies are waiting")
+
 // Unread refuses a request whose body failed with err. One that stalled gets 408, which clients retry.
 func Unread(err error) *Refusal {
+	if errors.Is(err, ErrNoRoom) {
+		return &Refusal{Code: Overloaded, Detail: "Too many large bodies are waiting."}
+	}
 	refusal := Invalid("The request's body did not arrive whole.")
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		refusal.Status = http.StatusRequestTimeout

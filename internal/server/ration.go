@@ -1,23 +1,31 @@
 package server
 
 import (
+	"bytes"
 	"context"
 	"io"
 	"net/http"
 
 	"golang.org/x/sync/semaphore"
+
+	"github.com/weir/weir/internal/reply"
 )
 
-// A JSON body can decode to a hundred times its size, so only largeBodies of those over smallBody are taken at once.
-const smallBody, largeBodies = 16 << 10, 4
+const (
+	// A JSON body can decode to a hundred times its size, so only largeBodies of those over smallBody are taken at once.
+	smallBody, largeBodies = 16 << 10, 4
+	// readAhead covers the largest body that these listeners take, and roomAhead is for all bodies together.
+	readAhead, roomAhead = 1 << 20, 128 << 20
+)
 
-// rationed makes requests with large bodies take turns. The rest of such a body stays unread until its turn.
+// rationed makes requests with large bodies take turns. A body arrives before its turn, so a slow
+// sender holds none, and one that waits does not use up the window of an HTTP/2 connection.
 func rationed(next http.Handler) http.Handler {
-	turns := semaphore.NewWeighted(largeBodies)
+	turns, room := semaphore.NewWeighted(largeBodies), semaphore.NewWeighted(roomAhead)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.ContentLength < 0 || r.ContentLength > smallBody {
-			body := &rationedBody{ReadCloser: r.Body, ctx: r.Context(), turns: turns}
-			defer body.endTurn()
+			body := &rationedBody{ReadCloser: r.Body, ctx: r.Context(), turns: turns, ahead: heldBytes{room: room}}
+			defer body.release()
 			r = r.WithContext(r.Context())
 			r.Body = body
 		}
@@ -25,28 +33,52 @@ func rationed(next http.Handler) http.Handler {
 	})
 }
 
+// A rationedBody takes nothing until it is read, so a caller who is refused unheard holds up nobody.
 type rationedBody struct {
 	io.ReadCloser
 	ctx     context.Context
 	turns   *semaphore.Weighted
 	read    int
+	ahead   heldBytes
 	hasTurn bool
+	err     error
 }
 
 func (b *rationedBody) Read(p []byte) (int, error) {
-	if b.read > smallBody && !b.hasTurn {
-		if err := b.turns.Acquire(b.ctx, 1); err != nil {
-			return 0, err
+	if b.read > smallBody && !b.hasTurn && b.err == nil {
+		if _, b.err = io.CopyBuffer(&b.ahead, io.LimitReader(b.ReadCloser, readAhead), make([]byte, smallBody)); b.err == nil {
+			b.err = b.turns.Acquire(b.ctx, 1)
 		}
-		b.hasTurn = true
+		b.hasTurn = b.err == nil
+	}
+	if b.err != nil {
+		return 0, b.err
+	} else if b.ahead.text.Len() > 0 {
+		return b.ahead.text.Read(p)
 	}
 	n, err := b.ReadCloser.Read(p)
 	b.read += n
 	return n, err
 }
 
-func (b *rationedBody) endTurn() {
+func (b *rationedBody) release() {
+	b.ahead.room.Release(b.ahead.held)
 	if b.hasTurn {
 		b.turns.Release(1)
 	}
+}
+
+// heldBytes keeps what is written to it while there is room.
+type heldBytes struct {
+	room *semaphore.Weighted
+	held int64
+	text bytes.Buffer
+}
+
+func (h *heldBytes) Write(p []byte) (int, error) {
+	if !h.room.TryAcquire(int64(len(p))) {
+		return 0, reply.ErrNoRoom
+	}
+	h.held += int64(len(p))
+	return h.text.Write(p)
 }

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"errors"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -8,6 +9,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
+
+	"github.com/weir/weir/internal/reply"
 )
 
 func TestOnlyLargeBodiesTakeTurns(t *testing.T) {
@@ -33,4 +36,37 @@ func TestOnlyLargeBodiesTakeTurns(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestBodiesThatStallHoldNoTurnAndBoundedMemory(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var whole, refused atomic.Int64
+		h := rationed(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+			if _, err := io.ReadAll(r.Body); err == nil {
+				whole.Add(1)
+			} else if errors.Is(err, reply.ErrNoRoom) {
+				refused.Add(1)
+			}
+		}))
+		text := strings.Repeat("x", 1<<20)
+		send := func(n int, end io.Reader) {
+			for range n {
+				go h.ServeHTTP(nil, httptest.NewRequest(http.MethodPost, "/", io.MultiReader(strings.NewReader(text), end)))
+				synctest.Wait()
+			}
+		}
+		stall, stalled := io.Pipe()
+		send(2*largeBodies, stall)
+		if send(1, http.NoBody); whole.Load() != 1 {
+			t.Error("a whole body waited for others that had stalled")
+		}
+		if send(140, stall); refused.Load() < 10 || refused.Load() > 20 {
+			t.Errorf("of 148 stalled bodies of 1 MiB, %d were refused", refused.Load())
+		}
+		stalled.CloseWithError(io.ErrUnexpectedEOF)
+		synctest.Wait()
+		if send(1, http.NoBody); whole.Load() != 2 {
+			t.Error("the room did not come back")
+		}
+	})
 }
