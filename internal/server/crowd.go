@@ -24,6 +24,9 @@ func (s *Server) room() int64 {
 
 // noteIdleness is an http.Server's ConnState. A connection counts as idle until the head of a request is whole.
 func noteIdleness(nc net.Conn, state http.ConnState) {
+	if state == http.StateClosed { // it may linger, as an idle one
+		return
+	}
 	c := ownConn(nc)
 	var since time.Duration
 	if state == http.StateNew || state == http.StateIdle {

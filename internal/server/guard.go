@@ -1,6 +1,7 @@
 package server
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -92,12 +93,13 @@ func (b *timedBody) Read(p []byte) (n int, err error) {
 	_ = b.control.SetReadDeadline(start.Add(b.timeout - b.waited))
 	n, b.err = b.ReadCloser.Read(p)
 	b.waited += time.Since(start)
+	stalled := b.waited >= b.timeout
 	if b.got += n; b.got >= b.stride {
 		b.got, b.waited = 0, 0
 	}
 	if b.stream {
 		_ = b.control.SetReadDeadline(time.Time{})
-	} else if b.err != nil {
+	} else if errors.Is(b.err, io.EOF) || b.err != nil && stalled { // a caller whose read was interrupted sends on
 		b.conn.sending.Store(false)
 	}
 	return n, b.err
