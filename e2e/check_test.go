@@ -77,3 +77,17 @@ func TestCheckFailsOnAWarningOnlyIfStrict(t *testing.T) {
 		t.Errorf("exit %d, %v: %s", exit, err, stdout)
 	}
 }
+
+func TestCheckRefusesAKeyFileThatServeWould(t *testing.T) {
+	t.Parallel()
+	dir := checkDir(t, "jwt: {key_file: secret, issuer: a, audience: b, algorithms: [HS256]}\nroutes: [{match: /, auth: jwt, limits: []}]\n")
+	if _, stderr, exit := testbed.Run(t, dir, "check"); exit != 0 {
+		t.Errorf("with no file: exit %d, %s", exit, stderr)
+	}
+	for size, want := range map[int]int{31: 1, 32: 0} {
+		testbed.WriteFile(t, dir, "secret", strings.Repeat("s", size))
+		if _, stderr, exit := testbed.Run(t, dir, "check"); exit != want || strings.Contains(stderr, "32 bytes") != (want == 1) {
+			t.Errorf("with %d bytes: exit %d, %s", size, exit, stderr)
+		}
+	}
+}

@@ -3,12 +3,15 @@ package main
 import (
 	"errors"
 	"fmt"
+	"io/fs"
+	"log/slog"
 
 	"github.com/spf13/cobra"
 
 	"github.com/weir/weir/internal/importer"
 	"github.com/weir/weir/internal/inspect"
 	"github.com/weir/weir/internal/policy"
+	"github.com/weir/weir/internal/token"
 )
 
 func policyCommands() []*cobra.Command {
@@ -32,6 +35,9 @@ func checkCommand() *cobra.Command {
 	compare := comparisonFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		p, err := policy.Load(policyPath(cmd))
+		if err == nil {
+			err = checkKeyFile(p)
+		}
 		if err != nil && *asJSON {
 			return errors.Join(err, printJSON(cmd, inspect.NewRejection(policyPath(cmd), err)))
 		} else if err != nil {
@@ -65,6 +71,18 @@ func checkCommand() *cobra.Command {
 		return err
 	}
 	return cmd
+}
+
+// checkKeyFile passes a file that cannot be read, since a policy is often checked away from where it runs.
+func checkKeyFile(p *policy.Policy) error {
+	if p.JWT == nil || p.JWT.KeyFile == "" {
+		return nil
+	}
+	_, err := token.New(p, nil, slog.Default())
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
+		return nil
+	}
+	return err
 }
 
 // comparisonFlags adds the flags that hold a policy against other files, and returns the step that does so.

@@ -56,7 +56,7 @@ func open(s Source, o Options, skip func(Skip)) (*file, error) {
 		}
 	}
 	r = transform.NewReader(r, unicode.BOMOverride(transform.Nop))
-	return &file{Options: o, name: s.Name, lines: bufio.NewReaderSize(r, longestLine), skip: skip}, nil
+	return &file{Options: o, name: s.Name, lines: bufio.NewReaderSize(r, longestLine+len("\r\n")), skip: skip}, nil
 }
 
 // next reads the next entry into head, or returns io.EOF.
@@ -66,7 +66,7 @@ func (f *file) next() error {
 		raw = bytes.TrimSpace(raw)
 		// The line is good only until the next read, so whatever outlives it is copied.
 		line, reason := unsafe.String(unsafe.SliceData(raw), len(raw)), error(nil) //nolint:gosec // see above
-		if errors.Is(err, bufio.ErrBufferFull) {
+		if errors.Is(err, bufio.ErrBufferFull) || len(raw) > longestLine {
 			line, reason = strings.Clone(line), errors.New("it is longer than 1 MiB")
 		}
 		for errors.Is(err, bufio.ErrBufferFull) {

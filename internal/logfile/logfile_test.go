@@ -96,6 +96,15 @@ func TestUnreadableLinesAreCountedAndTheRestKept(t *testing.T) {
 	}
 }
 
+func TestALineMayBeJustOneMiB(t *testing.T) {
+	line := strings.Replace(commonLine, "/a", "/a"+strings.Repeat("a", longestLine-len(commonLine)), 1)
+	for _, ending := range []string{"", "\n", "\r\n"} {
+		if entries, skips := readAll(t, line+ending, line+"0"+ending); len(entries) != 1 || len(skips) != 1 {
+			t.Errorf("ending in %q: read %d entries, and skipped %v", ending, len(entries), skips)
+		}
+	}
+}
+
 func zipped(text string) string {
 	var b bytes.Buffer
 	z := gzip.NewWriter(&b)

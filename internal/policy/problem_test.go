@@ -103,6 +103,8 @@ var faults = []struct{ text, want string }{
 	{withShape("bucket: {rate: 1/s}, concurrency: {limit: 1}"), `2: limit "a": concurrency: the limit is already a bucket`},
 	{withShape("bucket: {burst: 1}"), `2: limit "a": bucket: rate is required`},
 	{withShape("bucket: 10/s"), `2: limit "a": bucket: must be a mapping`},
+	{withShape("bucket: {rate: 1/36600d}"), `2: limit "a": bucket.rate: must be a whole number above 0 over a period (ms, s, m, h or d) of at most 100 years`},
+	{withShape("window: {limit: 1, period: 36600d}"), `2: limit "a": window.period: must be a duration of at most 100 years`},
 	{withShape("bucket: {rate: 100}"), `2: limit "a": bucket.rate: must be a whole number above 0 over a period`},
 	{withShape("bucket: {rate: 9/month}"), `2: limit "a": bucket.rate: months differ in length`},
 	{withShape("bucket: {rate: 1/s, burst: 0}"), `2: limit "a": bucket: burst must be from 1`},

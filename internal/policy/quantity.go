@@ -100,9 +100,9 @@ func ParseRate(text, unit string) (meter.Rate, error) {
 	case errCount == nil && errPeriod == nil && count > 0 && period.Length >= time.Microsecond:
 		return meter.Rate{Count: count, Per: period.Length}, nil
 	case unit == UnitTime:
-		return meter.Rate{}, errors.New("must be a duration over a period (ms, s, m, h or d), such as 1000ms/s")
+		return meter.Rate{}, errors.New("must be a duration over a period (ms, s, m, h or d) of at most 100 years, such as 1000ms/s")
 	}
-	return meter.Rate{}, errors.New("must be a whole number above 0 over a period (ms, s, m, h or d), such as 30/1m or 100/s; a rate such as 1000ms/s needs unit: time")
+	return meter.Rate{}, errors.New("must be a whole number above 0 over a period (ms, s, m, h or d) of at most 100 years, such as 30/1m or 100/s; a rate such as 1000ms/s needs unit: time")
 }
 
 var periodWords = map[string]meter.Period{
@@ -123,7 +123,7 @@ func parsePeriod(text string) (meter.Period, error) {
 	}
 	length, err := ParseDuration(text)
 	if errors.Is(err, errDuration) {
-		err = errors.New("must be a duration such as 5m, or second, minute, hour, day, week, month, quarter or year")
+		err = errors.New("must be a duration of at most 100 years, such as 5m, or second, minute, hour, day, week, month, quarter or year")
 	}
 	return meter.Period{Length: length}, err
 }

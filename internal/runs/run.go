@@ -170,7 +170,7 @@ func (r *Run) judge(o *replay.Outcome, writing error) records.CallState {
 	stopped := context.Cause(r.claim.Context())
 	switch status := o.Head.Status; {
 	case o.TooLarge || errors.Is(writing, replay.ErrTooLarge):
-		o.Head, r.note.Error = replay.Head{}, &failure{Code: reply.ReplyNotStored, Detail: "The upstream's reply was too large to keep."}
+		o.Head, r.note.Error = replay.Head{}, &failure{Code: reply.ReplyNotStored, Detail: "The upstream's reply was too large to keep: it passed sizes.stored_reply, or an event's name passed 1 KiB."}
 		return records.Done
 	case status == 0 && errors.Is(stopped, errCancelled):
 		r.note.Cancelled = true
