@@ -75,6 +75,19 @@ func TestNodesThatStartTogetherAllSucceed(t *testing.T) {
 				t.Errorf("got %d keys, %v", len(keys), err)
 			}
 		},
+		"on the first schema, whose keys stay": func(t *testing.T, db database) {
+			p := db(t)
+			old := mustOpen(t, p)
+			addKeys(t, old, sampleKey("a"))
+			if _, err := old.write.Exec(`DROP TABLE calls; DROP TABLE call_parts; DROP TABLE call_bytes; DELETE FROM migrations WHERE name > '0002'`); err != nil {
+				t.Fatal(err)
+			}
+			s := mustOpen(t, p)
+			_, noCalls := s.write.Exec(`DELETE FROM calls`)
+			if _, err := s.Key(t.Context(), "a"); err != nil || noCalls != nil {
+				t.Error(err, noCalls)
+			}
+		},
 		"unless a newer Weir has been there": func(t *testing.T, db database) {
 			p := db(t)
 			if _, err := mustOpen(t, p).write.Exec(`INSERT INTO migrations (name) VALUES ('999_later.sql')`); err != nil {

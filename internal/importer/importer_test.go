@@ -225,6 +225,18 @@ func TestDescriptionThatWouldPassByDefaultIsAnError(t *testing.T) {
 	}
 }
 
+func TestAnAliasBombIsRefused(t *testing.T) {
+	for _, level := range []string{"[%s]", "{<<: [%s]}"} {
+		text := "openapi: 3.1.0\npaths: {/a: {get: {}}}\nx-a: &a {k: v}\n"
+		for name := 'b'; name <= 'z'; name++ {
+			text += "x-" + string(name) + ": &" + string(name) + " " + strings.Replace(level, "%s", strings.Repeat("*"+string(name-1)+", ", 10), 1) + "\n"
+		}
+		if _, err := readOperations(write(t, "api.yaml", text)); err == nil || !strings.Contains(err.Error(), "excessive aliasing") {
+			t.Errorf("%s: got %v", level, err)
+		}
+	}
+}
+
 func TestARepeatedPathIsAnError(t *testing.T) {
 	_, err := readOperations(write(t, "api.yaml", "openapi: 3.1.0\npaths:\n  /a: {get: {}}\n  /a: {put: {}}\n"))
 	if err == nil || !strings.Contains(err.Error(), `line 4: the key "/a" is given twice`) {
