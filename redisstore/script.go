@@ -242,7 +242,7 @@ func decode(reply string, calls []*call) (meter.Instant, error) {
 				return 0, errGarbled
 			}
 			o, units, at := &c.ops[i], field(rest, 1, 7), meter.Instant(field(rest, 8, 7))
-			if !o.rule.CanOwe(units, part, at, level) {
+			if ended := o.rule.Shape == meter.Window && at != 0 && at <= now; ended || !o.rule.CanOwe(units, part, at, level) {
 				return 0, errGarbled
 			}
 			o.now, o.taken = now, rest[0] != 0

@@ -29,6 +29,7 @@ func FuzzDecode(f *testing.F) {
 			f.Add(header+answer, uint8(i))
 		}
 	}
+	f.Add(header+"\x02"+strings.Repeat("\x00", 7)+"\x01"+strings.Repeat("\x00", 6), uint8(2)) // a window that is long over
 	f.Fuzz(func(t *testing.T, reply string, which uint8) {
 		rule := rules[int(which)%len(rules)]
 		asked := &call{ops: []op{{kind: take, rule: rule, amount: 1}}}
