@@ -234,6 +234,10 @@ func (s *store) CallParts(ctx context.Context, id records.CallID, fence, first, 
 	if err := s.ready(ctx); err != nil {
 		return err
 	}
+	if err := s.partReaders.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer s.partReaders.Release(1)
 	err := each(ctx, s.read, func(r *sql.Rows) error {
 		var number int64
 		var data sql.RawBytes

@@ -2,6 +2,7 @@ package sqlstore
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"math/rand/v2"
 	"sync"
@@ -188,6 +189,28 @@ func TestCalls(t *testing.T) {
 			}
 		},
 	})
+}
+
+func TestACrowdOfReplaysLeavesRoomForOtherReads(t *testing.T) {
+	s, w := mustOpen(t, &policy.Policy{DataDir: t.TempDir(), Namespace: "weir"}), claimOf(1, 1)
+	mustWrite(t, s, true, w)
+	mustWrite(t, s, true, stepOf(w, records.Done, "reply", []byte("part")))
+	var crowd sync.WaitGroup
+	defer crowd.Wait()
+	reading, release := make(chan bool, 2*sqliteReaders), make(chan bool)
+	defer close(release)
+	for range cap(reading) {
+		crowd.Go(func() {
+			_ = s.CallParts(t.Context(), w.ID, 1, 1, 1, 1, func(records.Part) bool { reading <- true; return <-release })
+		})
+	}
+	<-reading
+	time.Sleep(100 * time.Millisecond) // for the rest to take all that they can
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+	defer cancel()
+	if _, err := s.FindCalls(ctx, []records.CallID{w.ID}); err != nil {
+		t.Error(err)
+	}
 }
 
 func TestTheDisksReserveIsForCallsThatAreRunning(t *testing.T) {

@@ -16,6 +16,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/weir/weir/internal/policy"
 	"github.com/weir/weir/internal/records"
 )
@@ -30,6 +32,9 @@ type store struct {
 	// file is the path of the SQLite database, and opened is what was there.
 	file   string
 	opened fs.FileInfo
+	// partReaders leaves a quarter of the connections to other reads. It serves in
+	// order, where the pool picks at random and so starves some of a crowd.
+	partReaders *semaphore.Weighted
 	// room is records.Room.
 	room func(path string) (free, reserved int64)
 	// now is an SQL expression for the database's clock, in Unix milliseconds.
@@ -60,6 +65,7 @@ func Open(p *policy.Policy, log *slog.Logger) (records.Store, error) {
 		_ = s.Close()
 		return nil, fmt.Errorf("records: %w", err)
 	}
+	s.partReaders = semaphore.NewWeighted(int64(s.read.Stats().MaxOpenConnections) * 3 / 4)
 	return s, nil
 }
 

@@ -4,13 +4,18 @@ import (
 	"context"
 	"errors"
 	"io"
+	"time"
 
 	"github.com/weir/weir/internal/records"
 	"github.com/weir/weir/internal/reply"
 )
 
-// mostParts is the most that one query asks for.
-const mostParts = 256
+const (
+	// mostParts is the most that one query asks for.
+	mostParts = 256
+	// partPatience covers the wait behind other readers. To give up cuts a reply that has begun.
+	partPatience = time.Minute
+)
 
 // ErrUnread stands for any failure of the store to give a part. Its own error might pass for io.EOF.
 var ErrUnread = errors.New("a stored reply cannot be read")
@@ -47,7 +52,7 @@ func (p *PartReader) Next() (part records.Part, _ error) {
 }
 
 func (p *PartReader) fetch() error {
-	ctx, cancel := context.WithTimeout(context.Background(), storeTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), partPatience)
 	defer cancel()
 	r := p.record
 	p.loan.ask(&r.ledger.memory)
