@@ -221,6 +221,10 @@ func (k *keyedCall) repeat(w http.ResponseWriter, record *replay.Record) *reply.
 	case record.Status == 0:
 		return replay.NotStored()
 	}
+	if k.body != nil { // a slow reader must not hold its room on the disk
+		k.body.Close()
+		k.body = nil
+	}
 	return record.Replay(&ownWriter{w, k.call, true}, k.request)
 }
 

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -169,5 +170,36 @@ func (f *keyedFleet) expectCalls(want int) {
 	f.t.Helper()
 	if got := f.calls.Load(); got != int64(want) {
 		f.t.Errorf("the upstream had %d calls, want %d", got, want)
+	}
+}
+
+// A stalledWriter is a caller who takes the head of its reply, and then nothing until the test ends.
+type stalledWriter struct {
+	*httptest.ResponseRecorder
+	status chan int
+	gone   <-chan struct{}
+}
+
+func (w stalledWriter) Write([]byte) (int, error) {
+	w.status <- w.Code
+	<-w.gone
+	runtime.Goexit()
+	return 0, nil
+}
+
+func TestSlowReadersOfReplaysHoldNoRoomForBodies(t *testing.T) {
+	t.Parallel()
+	f := keyedSetup{records: "sqlite"}.start(t, 1, "sizes: {keyed_body: 70000}\nroutes: [{match: /, limits: [], idempotency: {per: [tenant]}}]", nil)
+	request := func() *http.Request {
+		return f.request(0, http.MethodPost, "/", strings.NewReader(strings.Repeat("x", 70_000)), "Idempotency-Key", "k")
+	}
+	handler := f.gates[0].Handler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "done") }))
+	handler.ServeHTTP(httptest.NewRecorder(), request())
+	for n := range 130 { // more bodies than the disk may hold
+		w := stalledWriter{httptest.NewRecorder(), make(chan int), t.Context().Done()}
+		go handler.ServeHTTP(w, request())
+		if status := <-w.status; status != http.StatusOK {
+			t.Fatalf("replay %d got %d", n, status)
+		}
 	}
 }
