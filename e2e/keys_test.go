@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"net/http"
 	"os"
@@ -73,18 +72,7 @@ func keysMake(g *gateway, command string) (k keysMade) {
 // keysCall sends headers given as "Name: value".
 func keysCall(g *gateway, path string, headers ...string) (*http.Response, string) {
 	g.t.Helper()
-	req, _ := http.NewRequest(http.MethodGet, g.URL+path, nil)
-	for _, h := range headers {
-		name, value, _ := strings.Cut(h, ": ")
-		req.Header.Add(name, value)
-	}
-	resp, err := g.client.Do(req)
-	if err != nil {
-		g.t.Fatal(err)
-	}
-	defer resp.Body.Close()
-	body, _ := io.ReadAll(resp.Body)
-	return resp, string(body)
+	return g.send("GET "+path, "", headers...)
 }
 
 func keysWant(g *gateway, status int, path string, headers ...string) string {

@@ -22,6 +22,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/weir/weir/internal/access"
+	"github.com/weir/weir/internal/held"
 	"github.com/weir/weir/internal/keys"
 	"github.com/weir/weir/internal/reply"
 )
@@ -84,8 +85,8 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	defer h.calls.Release(1)
 	if r.ContentLength != 0 && r.ContentLength <= h.o.MaxBody {
-		body := &keptBody{budget: h.kept}
-		defer func() { h.kept.Release(body.held) }()
+		body := &held.Body{Room: h.kept}
+		defer body.Release()
 		if refusal := h.keep(w, r, body); refusal != nil {
 			style.Write(w, r, refusal)
 			return
@@ -131,26 +132,8 @@ func (h *Handler) takeToken(header http.Header) (found bool) {
 	return found
 }
 
-// A keptBody is a request body in memory, which is charged to a budget as it arrives.
-type keptBody struct {
-	data   []byte
-	budget *semaphore.Weighted
-	held   int64
-}
-
-var errFull = errors.New("no room")
-
-func (b *keptBody) Write(p []byte) (int, error) {
-	if !b.budget.TryAcquire(int64(len(p))) {
-		return 0, errFull
-	}
-	b.held += int64(len(p))
-	b.data = append(b.data, p...)
-	return len(p), nil
-}
-
 // keep reads the body, so that it can be sent again. One that proves too large goes on as a stream.
-func (h *Handler) keep(w http.ResponseWriter, r *http.Request, body *keptBody) *reply.Refusal {
+func (h *Handler) keep(w http.ResponseWriter, r *http.Request, body *held.Body) *reply.Refusal {
 	control := http.NewResponseController(w)
 	_ = control.SetReadDeadline(time.Now().Add(bodyPatience))
 	most := h.o.MaxBody + 1
@@ -159,7 +142,7 @@ func (h *Handler) keep(w http.ResponseWriter, r *http.Request, body *keptBody) *
 	}
 	n, err := io.Copy(body, io.LimitReader(r.Body, most))
 	switch {
-	case errors.Is(err, errFull):
+	case errors.Is(err, reply.ErrNoRoom):
 		return &reply.Refusal{Code: reply.Overloaded, Detail: "weir egress is holding as many request bodies as it can."}
 	case err != nil:
 		return reply.Invalid("The request body was cut short, or took over a minute to arrive.")
@@ -167,9 +150,9 @@ func (h *Handler) keep(w http.ResponseWriter, r *http.Request, body *keptBody) *
 		r.Body = struct {
 			io.Reader
 			io.Closer
-		}{io.MultiReader(bytes.NewReader(body.data), r.Body), r.Body}
+		}{io.MultiReader(bytes.NewReader(body.Bytes()), r.Body), r.Body}
 	default:
-		r.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body.data)), nil }
+		r.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body.Bytes())), nil }
 		r.Body, _ = r.GetBody()
 		r.ContentLength, r.TransferEncoding = n, nil
 	}

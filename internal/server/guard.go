@@ -19,11 +19,11 @@ const stride = 1 << 10
 func (s *Server) guarded(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.ContentLength != 0 {
-			body := &timedBody{ReadCloser: r.Body, control: *http.NewResponseController(w), timeout: s.policy.Load().Timeouts.Body, stream: r.ProtoMajor == 2}
+			body := &timedBody{ReadCloser: r.Body, control: *http.NewResponseController(w), timeout: s.policy.Load().Timeouts.Body}
 			if r.ContentLength > 0 {
 				body.stride = stride
 			}
-			if !body.stream {
+			if r.ProtoMajor != 2 {
 				_ = body.control.SetReadDeadline(time.Now().Add(body.timeout)) // net/http reads what the handler leaves
 				body.conn = connOf(r)
 				body.conn.sending.Store(true)
@@ -75,8 +75,7 @@ type timedBody struct {
 	io.ReadCloser
 	control http.ResponseController
 	timeout time.Duration
-	stream  bool  // HTTP/2, where a deadline strikes even between reads
-	conn    *conn // nil for HTTP/2
+	conn    *conn // nil for HTTP/2, where a deadline strikes even between reads
 	stride  int
 
 	// got and waited describe the current stride. Time between reads is not the caller's.
@@ -97,7 +96,7 @@ func (b *timedBody) Read(p []byte) (n int, err error) {
 	if b.got += n; b.got >= b.stride {
 		b.got, b.waited = 0, 0
 	}
-	if b.stream {
+	if b.conn == nil {
 		_ = b.control.SetReadDeadline(time.Time{})
 	} else if errors.Is(b.err, io.EOF) || b.err != nil && stalled { // a caller whose read was interrupted sends on
 		b.conn.sending.Store(false)

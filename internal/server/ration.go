@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/weir/weir/internal/reply"
+	"github.com/weir/weir/internal/held"
 )
 
 const (
@@ -24,7 +24,7 @@ func rationed(next http.Handler) http.Handler {
 	turns, room := semaphore.NewWeighted(largeBodies), semaphore.NewWeighted(roomAhead)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.ContentLength < 0 || r.ContentLength > smallBody {
-			body := &rationedBody{ReadCloser: r.Body, ctx: r.Context(), turns: turns, ahead: heldBytes{room: room}}
+			body := &rationedBody{ReadCloser: r.Body, ctx: r.Context(), turns: turns, ahead: held.Body{Room: room}}
 			defer body.release()
 			r = r.WithContext(r.Context())
 			r.Body = body
@@ -39,7 +39,8 @@ type rationedBody struct {
 	ctx     context.Context
 	turns   *semaphore.Weighted
 	read    int
-	ahead   heldBytes
+	ahead   held.Body
+	unread  bytes.Reader // of ahead
 	hasTurn bool
 	err     error
 }
@@ -50,11 +51,12 @@ func (b *rationedBody) Read(p []byte) (int, error) {
 			b.err = b.turns.Acquire(b.ctx, 1)
 		}
 		b.hasTurn = b.err == nil
+		b.unread.Reset(b.ahead.Bytes())
 	}
 	if b.err != nil {
 		return 0, b.err
-	} else if b.ahead.text.Len() > 0 {
-		return b.ahead.text.Read(p)
+	} else if b.unread.Len() > 0 {
+		return b.unread.Read(p)
 	}
 	n, err := b.ReadCloser.Read(p)
 	b.read += n
@@ -62,23 +64,8 @@ func (b *rationedBody) Read(p []byte) (int, error) {
 }
 
 func (b *rationedBody) release() {
-	b.ahead.room.Release(b.ahead.held)
+	b.ahead.Release()
 	if b.hasTurn {
 		b.turns.Release(1)
 	}
-}
-
-// heldBytes keeps what is written to it while there is room.
-type heldBytes struct {
-	room *semaphore.Weighted
-	held int64
-	text bytes.Buffer
-}
-
-func (h *heldBytes) Write(p []byte) (int, error) {
-	if !h.room.TryAcquire(int64(len(p))) {
-		return 0, reply.ErrNoRoom
-	}
-	h.held += int64(len(p))
-	return h.text.Write(p)
 }
