@@ -126,8 +126,8 @@ func (b *batch) receive(sent, received time.Duration) {
 			if !s.isDoubt() {
 				b.again.calls = append(b.again.calls, s.calls...)
 			}
-		case redis.HasErrorPrefix(err, "NOSCRIPT"), redis.IsTryAgainError(err):
-			migrating = migrating || redis.IsTryAgainError(err)
+		case redis.HasErrorPrefix(err, "NOSCRIPT"), l.store.layout.cluster && slotInTransit(err):
+			migrating = migrating || slotInTransit(err)
 			l.loaded.Store(false)
 			if s.isDoubt() {
 				b.doubts = append(b.doubts, *s)
@@ -153,6 +153,12 @@ func (b *batch) receive(sent, received time.Duration) {
 	if migrating {
 		time.Sleep(2 * time.Millisecond) // a slot's keys are on two shards for the moment
 	}
+}
+
+// slotInTransit reports a script that did not run because its slot is moving. A
+// redirect gets this far only while two masters each take the other for the owner.
+func slotInTransit(err error) bool {
+	return redis.IsTryAgainError(err) || redis.HasErrorPrefix(err, "MOVED ") || redis.HasErrorPrefix(err, "ASK ")
 }
 
 // answer wakes the callers, and gives back what was taken for one that has left.

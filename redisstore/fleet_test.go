@@ -151,10 +151,13 @@ func TestCluster(t *testing.T) {
 			from.Do("migrate", "127.0.0.1", testbed.Port(to.Addr), key, 0, 60_000)
 		}
 		go crowd()
-		for _, master := range []*testbed.Redis{to, from} {
-			master.Do("cluster", "setslot", slot, "node", to.Do("cluster", "myid"))
-		}
+		// Until both masters have been told, each sends the caller to the other.
+		from.Do("cluster", "setslot", slot, "node", to.Do("cluster", "myid"))
+		to.Do("config", "resetstat")
 		go crowd()
+		to.AwaitReply("MOVED", "info", "errorstats")
+		time.Sleep(20 * time.Millisecond) // for the client to run out of redirects
+		to.Do("cluster", "setslot", slot, "node", to.Do("cluster", "myid"))
 		if total := <-won + <-won + <-won; total != 299 {
 			t.Errorf("admitted %d, want 299", total)
 		}
